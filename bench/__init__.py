@@ -1,0 +1,1 @@
+"""Benchmarks of actorcache beside its peers: `python -m bench [SUITE...]`."""

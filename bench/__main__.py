@@ -1,0 +1,43 @@
+"""The driver: runs suites and prints their rows as Markdown."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import platform
+import sys
+
+from bench import suites
+from bench.table import markdown
+
+
+def main() -> int:
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(suites.__path__)]
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description="Measure actorcache beside its peers. Exits 1 if a target is missed.",
+    )
+    parser.add_argument("suite", nargs="*", help=f"{', '.join(names)} (default: all)")
+    chosen = parser.parse_args().suite or names
+    for name in chosen:
+        if name not in names:
+            parser.error(f"no suite named {name!r}; choose from {', '.join(names)}")
+    try:
+        modules = [importlib.import_module(f"bench.suites.{n.replace('-', '_')}") for n in chosen]
+    except ModuleNotFoundError as error:
+        parser.error(f"{error}; install the peers with: pip install -e '.[bench]'")
+
+    print(
+        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, "
+        f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}"
+    )
+    missed = False
+    for name, module in zip(chosen, modules, strict=True):
+        rows = list(module.rows())
+        print(f"\n## {name}\n\n{markdown(rows)}", flush=True)
+        missed |= any(row.missed for row in rows)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

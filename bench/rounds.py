@@ -1,0 +1,28 @@
+"""Comparing contenders fairly on a machine that is doing other things."""
+
+import random
+import statistics
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+Name = TypeVar("Name")
+
+
+def interleave(contenders: Mapping[Name, Callable[[], float]], rounds: int) -> dict[Name, float]:
+    """Give each contender's median over the rounds.
+
+    Every round runs them all, in a new order, so that a burst of load or a cold CPU cache
+    falls on each alike.
+    """
+    figures: dict[Name, list[float]] = {name: [] for name in contenders}
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for name in shuffler.sample(list(contenders), len(contenders)):
+            figures[name].append(contenders[name]())
+    return {name: statistics.median(values) for name, values in figures.items()}
+
+
+def check(what: str, found: object, expected: object) -> None:
+    """Stop the run if it measured something else. Unlike `assert`, `python -O` keeps it."""
+    if found != expected:
+        raise RuntimeError(f"{what}: expected {expected!r:.200}, found {found!r:.200}")

@@ -1,0 +1,21 @@
+"""The upstream: an SDK server whose answers say how often their query has run."""
+
+from collections import Counter
+
+from mcp.server import MCPServer
+
+from bench.workload import TOOL, text
+
+server = MCPServer("bench", log_level="WARNING")
+runs: Counter[str] = Counter()
+
+
+# Async, and without a second, structured copy of the text: the SDK at its fastest.
+@server.tool(name=TOOL, structured_output=False)
+async def search(query: str) -> str:
+    runs[query] += 1
+    return text(f"{query}, run {runs[query]}")
+
+
+if __name__ == "__main__":
+    server.run()

@@ -1,0 +1,66 @@
+"""A hit and a miss through each stdio proxy, as the client waits for them."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+
+from bench import ours
+from bench.client import Client, Command, connect
+from bench.peers import fastmcp, relay, sdk_server, toolcall_cache
+from bench.rounds import interleave
+from bench.table import Row, Target, ratio_at_most
+from bench.workload import LOOPS
+
+ALONE = "SDK server alone"
+PEERS: dict[str, Command] = {
+    "toolcall-cache": toolcall_cache.command,
+    "FastMCP": fastmcp.command,
+    "bare relay": relay.command,
+    ALONE: sdk_server.command,
+}
+CONTENDERS = PEERS | {loop: partial(ours.command, loop=loop) for loop in LOOPS}
+HIT_TARGETS = {"toolcall-cache": ratio_at_most(1 / 2), "FastMCP": ratio_at_most(1 / 10)}
+MISS_TARGETS = {ALONE: ratio_at_most(1.25)}
+
+
+def repeats(client: Client, *, cached: bool) -> Callable[[], float]:
+    client.search("again", run=1)
+    runs = itertools.repeat(1) if cached else itertools.count(2)
+    return lambda: statistics.median(client.search("again", run=next(runs)) for _ in range(25))
+
+
+def misses(client: Client, *, cached: bool) -> Callable[[], float]:
+    numbers = itertools.count()
+
+    def one_round() -> float:
+        queries = [f"query {next(numbers)}" for _ in range(7)]
+        seconds = statistics.median(client.search(query, run=1) for query in queries)
+        # A miss that stored nothing would be too cheap.
+        client.search(queries[0], run=1 if cached else 2)
+        return seconds
+
+    return one_round
+
+
+def rows() -> Iterator[Row]:
+    with ExitStack() as stack:
+        clients = {name: stack.enter_context(connect(argv)) for name, argv in CONTENDERS.items()}
+        for work, measure, targets in ("hit", repeats, HIT_TARGETS), ("miss", misses, MISS_TARGETS):
+            times = interleave(
+                {name: measure(client, cached=name != ALONE) for name, client in clients.items()},
+                rounds=60,
+            )
+            yield from compare(work, times, "µs", targets)
+
+
+def compare(
+    work: str, figures: dict[str, float], unit: str, targets: dict[str, Target]
+) -> Iterator[Row]:
+    """Our first loop beside every peer, and the other beside the peers that set a target."""
+    for loop in LOOPS:
+        for peer in PEERS if loop == LOOPS[0] else targets:
+            yield Row(
+                f"{work}, {loop}", figures[loop], peer, figures[peer], unit, targets.get(peer)
+            )

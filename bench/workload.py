@@ -1,0 +1,26 @@
+"""The results and settings that every contender gets."""
+
+from typing import Any
+
+LOOPS = ("asyncio", "trio")
+TOOL = "search"
+TTL = 3600
+CAPACITY = 10_000
+
+
+def text(label: str) -> str:
+    return f"{label}: {'a line of what the search found. ' * 61}"[:2000]
+
+
+def one_text(query: str) -> dict[str, Any]:
+    """An MCP result of 2 KB as JSON, nearly all of it one string."""
+    return {"content": [{"type": "text", "text": text(query)}], "isError": False}
+
+
+def many_fields(query: str) -> dict[str, Any]:
+    """An MCP result of 2 KB as JSON, in 25 records of 5 fields."""
+    records = [
+        {"id": n, "title": f"Result {n}", "path": f"/doc/{n}.md", "score": n / 8, "open": n < 9}
+        for n in range(100, 125)
+    ]
+    return {"content": [], "structuredContent": {"query": query, "hits": records}, "isError": False}
