@@ -1,0 +1,281 @@
+"""The settings, and the rules that a valid config keeps."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from actorcache.config import plugin_file
+from actorcache.config.errors import ConfigError, Location, closest, explain, show, suggest
+from actorcache.config.units import parse_duration, parse_size
+from actorcache.tags import Template, is_glob
+
+_KEY_PARTS = ("tool_name", "arguments", "user", "tenant", "server")
+
+
+def _text(value: object) -> str:
+    # A host that parsed the YAML itself has made numbers of 123, and False of `no`.
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"{show(value)} is not text; put it in quotes")
+    return str(value)
+
+
+def _name(value: object) -> str:
+    if name := _text(value).strip():
+        return name
+    raise ValueError("a name is empty; fill it in or remove it")
+
+
+def _path(path: str) -> str:
+    if not all(path.split(".")):
+        raise ValueError(f"{show(path)} has an empty step; write a path like 'headers.Accept'")
+    return path
+
+
+def _key_part(part: str) -> str:
+    if part in _KEY_PARTS or part.startswith("arguments."):
+        return part
+    meant = closest(part, _KEY_PARTS, cutoff=0.75) or f"arguments.{part}"
+    raise ValueError(f"{show(part)} is not a part of a key; did you mean {show(meant)}?")
+
+
+def _pattern(value: object) -> str:
+    pattern = _text(value)
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"{show(pattern)} is not a regular expression ({show(str(error))}); "
+            "write '.*' for any text, and '\\' before a literal symbol"
+        ) from None
+    return pattern
+
+
+def _read_tag(text: str) -> str:
+    Template(text, write=False)
+    return text
+
+
+def _write_tag(text: str) -> str:
+    Template(text, write=True)
+    return text
+
+
+def _not_bool(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
+
+
+_Name = Annotated[str, BeforeValidator(_name)]
+_Path = Annotated[_Name, AfterValidator(_path)]
+_Duration = Annotated[float, BeforeValidator(parse_duration)]
+_Size = Annotated[int, BeforeValidator(parse_size)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if isinstance(data, str | int) and "name" in cls.model_fields:
+            return {"name": data}
+        if not isinstance(data, Mapping):
+            return data
+        known = list(cls.model_fields)
+        if "ttl_seconds" in known:
+            known.append("ttl")
+        for key in data:
+            if key not in known:
+                raise ConfigError(f"unknown key {show(key)}; {_fix(key, known)}", (key,))
+        # A key with nothing after it is as good as absent.
+        given = {key: value for key, value in data.items() if value is not None}
+        if "ttl" in given and "ttl_seconds" in given:
+            raise ConfigError("'ttl' and 'ttl_seconds' are one setting; keep one", ("ttl",))
+        return given
+
+
+class ReadConfig(_Section):
+    """An item of `cacheable_tools`."""
+
+    name: _Name
+    cache_key_fields: tuple[_Path, ...] | None = None
+    ttl_seconds: _Duration | None = Field(
+        default=None, validation_alias=AliasChoices("ttl_seconds", "ttl")
+    )
+    tags: tuple[Annotated[_Name, AfterValidator(_read_tag)], ...] = ()
+    scope: Literal["user", "shared"] = "user"
+    stale_while_revalidate: _Duration = 0.0
+    stale_if_error: _Duration = 0.0
+    when: dict[_Path, Annotated[str, BeforeValidator(_pattern)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_key_fields(self) -> Self:
+        if self.cache_key_fields == ():
+            raise ConfigError(
+                "'cache_key_fields' is empty; name some arguments, or remove it to use them all",
+                ("cache_key_fields",),
+            )
+        return self
+
+
+class WriteConfig(_Section):
+    """An item of `writing_tools`. Without `invalidates`, the write drops everything."""
+
+    name: _Name
+    invalidates: tuple[Annotated[_Name, AfterValidator(_write_tag)], ...] | None = None
+
+
+class KeyFields(_Section):
+    default: tuple[Annotated[_Path, AfterValidator(_key_part)], ...] = ("tool_name", "arguments")
+    ignore_fields: tuple[_Path, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_default(self) -> Self:
+        if not self.default:
+            raise ConfigError(
+                "'default' is empty; remove it, or write [tool_name, arguments]", ("default",)
+            )
+        return self
+
+
+class CacheBehavior(_Section):
+    include_user_context: bool = True
+    include_server_context: bool = True
+    hash_large_values: bool = True
+    hash_threshold_bytes: _Size = 1024
+
+
+class Metrics(_Section):
+    enabled: bool = True
+    include_tool_stats: bool = True
+    log_cache_operations: bool = False
+    interval: _Duration = Field(default=1.0, gt=0)
+
+
+class Config(_Section):
+    """The cache's settings, from a plugin file, its `config` block, or ContextForge's short form.
+
+    A wrong one raises ConfigError, which `model_validate` wraps in pydantic's own ValueError.
+    """
+
+    cacheable_tools: tuple[ReadConfig, ...] = ()
+    writing_tools: tuple[WriteConfig, ...] = ()
+    ttl: _Duration = 300.0
+    max_entries: Annotated[int, Field(gt=0), BeforeValidator(_not_bool)] = 10_000
+    max_bytes: _Size = Field(default=256 * 2**20, gt=0)
+    eviction: Literal["lru"] = "lru"
+    read_only: bool = False
+    unlisted_tools: Literal["flush", "ignore"] | None = None
+    ticket_timeout: _Duration = Field(default=60.0, gt=0)
+    tool_names: tuple[_Name, ...] | None = None
+    user_meta_keys: tuple[_Name, ...] = ()
+    key_fields: KeyFields = KeyFields()
+    cache_behavior: CacheBehavior = CacheBehavior()
+    metrics: Metrics = Metrics()
+
+    def __init__(self, /, **data: Any) -> None:
+        root: Location = ()
+        if "plugins" in data:
+            data, root = plugin_file.extract(data, type(self).model_fields)
+        try:
+            super().__init__(**_expand_short_form(data))
+            self._check_names()
+        except ValidationError as error:
+            raise explain(error, root) from None
+        except ConfigError as error:
+            raise ConfigError(str(error), root + error._location) from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a YAML or JSON file. Raises ConfigError: `file:line: what; likely fix`."""
+        from actorcache.config.loader import Document
+
+        document = Document(path)
+        try:
+            return cls(**document.data)
+        except ConfigError as error:
+            raise document.error(document.line_of(error._location), str(error)) from None
+
+    def _check_names(self) -> None:
+        for key in ("cacheable_tools", "writing_tools"):
+            seen = set()
+            for index, tool in enumerate(getattr(self, key)):
+                if tool.name in seen and not is_glob(tool.name):
+                    raise ConfigError(
+                        f"{show(tool.name)} is in {key} twice; merge the two", (key, index)
+                    )
+                seen.add(tool.name)
+        always_read = {read.name for read in self.cacheable_tools if not read.when}
+        for index, write in enumerate(self.writing_tools):
+            if write.name in always_read and not is_glob(write.name):
+                raise ConfigError(
+                    f"{show(write.name)} is in both cacheable_tools and writing_tools; "
+                    "remove one, or say with 'when' which calls are reads",
+                    ("writing_tools", index),
+                )
+
+
+def _fix(key: object, known: list[str]) -> str:
+    """What to do about an unknown key, which may only be indented wrongly."""
+    if key == "ttl_seconds" and "ttl" in known:
+        return "write 'ttl', or indent it under a tool in cacheable_tools"
+    for section, place in (
+        (Config, "at the top of the config"),
+        (ReadConfig, "under a tool in cacheable_tools"),
+        (WriteConfig, "under a tool in writing_tools"),
+        (KeyFields, "under key_fields"),
+        (CacheBehavior, "under cache_behavior"),
+        (Metrics, "under metrics"),
+    ):
+        if key in section.model_fields:
+            return f"it belongs {place}"
+    return suggest(key, known)
+
+
+def _expand_short_form(data: dict[str, Any]) -> dict[str, Any]:
+    """Turn `key_fields: {tool: [fields]}` into each tool's `cache_key_fields`."""
+    section, tools = data.get("key_fields"), data.get("cacheable_tools") or ()
+    if not isinstance(section, Mapping) or not isinstance(tools, list | tuple):
+        return data
+    own = {key: value for key, value in section.items() if key in KeyFields.model_fields}
+    if len(own) == len(section):
+        return data
+    reads = []
+    for index, tool in enumerate(tools):
+        try:
+            reads.append(ReadConfig.model_validate(tool))
+        except ValidationError as error:
+            raise explain(error, (), ("cacheable_tools", index)) from None
+    indexes = {read.name: index for index, read in enumerate(reads)}
+    for key, fields in section.items():
+        here = ("key_fields", key)
+        if key in own:
+            continue
+        if str(key) not in indexes:
+            meant = closest(key, [*KeyFields.model_fields, *indexes])
+            fix = f"did you mean {meant!r}?" if meant else "add it to cacheable_tools, or remove it"
+            raise ConfigError(f"key_fields: {show(key)} is not a cacheable tool; {fix}", here)
+        # To ContextForge's own plugin, no fields means all the arguments.
+        if fields in (None, [], ()):
+            continue
+        read = reads[indexes[str(key)]]
+        if read.cache_key_fields is not None:
+            raise ConfigError(f"{show(key)} already has 'cache_key_fields'; keep one list", here)
+        try:
+            reads[indexes[read.name]] = ReadConfig(
+                **read.model_dump(exclude_unset=True, exclude_none=True), cache_key_fields=fields
+            )
+        except ValidationError as error:
+            raise explain(error, (), here) from None
+    return {**data, "cacheable_tools": reads, "key_fields": own}
