@@ -1,0 +1,47 @@
+# Each target sets up what it needs. The machine must have Python 3.11 or later, git and Node.
+PYTHON ?= python3
+VENV ?= .venv
+DEMO_VENV ?= $(VENV)-demo
+PYTEST_ARGS ?=
+
+BIN = $(VENV)/bin
+INSTALL = -m pip install --quiet --disable-pip-version-check
+RUNNER = $(BIN)/python
+
+.PHONY: demo test coverage lint
+
+demo: $(DEMO_VENV)/.installed
+	PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" actorcache call git_log repo_path=. max_count:=3 \
+		--repeat 5 --read-only -- mcp-server-git --repository .
+
+test: $(VENV)/.installed-test node_modules/.installed
+	$(RUNNER) -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
+
+coverage: $(VENV)/.installed-test
+	$(BIN)/coverage erase
+	$(MAKE) test RUNNER="$(BIN)/coverage run"
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+# mypy reads the types of the optional dependencies, which the test extra brings.
+lint: $(VENV)/.installed-test $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+$(VENV)/bin/pip $(DEMO_VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("actorcache needs Python 3.11 or later: name one with PYTHON=...")'
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(VENV)/.installed-test $(VENV)/.installed-lint: $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/python $(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
+	$(DEMO_VENV)/bin/python $(INSTALL) --editable . mcp-server-git
+	@touch $@
+
+node_modules/.installed: package.json
+	npm install --include=dev --no-package-lock --no-audit --no-fund --loglevel=error
+	@touch $@
