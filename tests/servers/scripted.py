@@ -100,6 +100,8 @@ def main():
     parser.add_argument("--greet", help="write this to stderr")
     options = parser.parse_args()
 
+    # Tests look for tracebacks on stderr, so a closed pipe must end the server without one.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if options.greet:
         print(options.greet, file=sys.stderr, flush=True)
     if options.stubborn:
