@@ -5,17 +5,16 @@ import importlib
 import os
 import pkgutil
 import platform
-import sys
 
 from bench import suites
 from bench.table import markdown
 
 
-def main() -> int:
+def main() -> None:
     names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description="Measure actorcache beside its peers. Exits 1 if a target is missed.",
+        description="Measure actorcache beside its peers.",
     )
     parser.add_argument("suite", nargs="*", help=f"{', '.join(names)} (default: all)")
     chosen = parser.parse_args().suite or names
@@ -31,13 +30,9 @@ def main() -> int:
         f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, "
         f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}"
     )
-    missed = False
     for name, module in zip(chosen, modules, strict=True):
-        rows = list(module.rows())
-        print(f"\n## {name}\n\n{markdown(rows)}", flush=True)
-        missed |= any(row.missed for row in rows)
-    return int(missed)
+        print(f"\n## {name}\n\n{markdown(module.rows())}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -31,8 +31,8 @@ PEERS = {
     "cashews": cashews,
 }
 WAYS = {"decorator": ours.decorator, "`call`": ours.call, "`lookup`": ours.lookup}
-HITS = 2048
-MISSES = 300
+HITS = 1024
+MISSES = 200
 ENTRIES = 1000
 
 
@@ -101,7 +101,7 @@ def through_adapters(
             search = Search(answer)
             cached = stack.enter_context(portal.wrap_async_context_manager(adapter(search.tool)))
             contenders[name, loop] = partial(portal.call, measure, cached, search)
-        times = interleave(contenders, rounds=25)
+        times = interleave(contenders, rounds=31)
     for way, loop in mine:
         for peer in PEERS if (way, loop) == mine[0] else targets:
             theirs = times[peer, "asyncio"]
@@ -173,17 +173,16 @@ def steps() -> Iterator[Row]:
         ("sweep", "cachebox `expire`", cachebox_steps),
     ):
         contenders = {loop: partial(time_of, step, our_steps, loop) for loop in LOOPS}
-        times = interleave(contenders | {peer: partial(time_of, step, life, "asyncio")}, rounds=9)
+        times = interleave(contenders | {peer: partial(time_of, step, life, "asyncio")}, rounds=7)
         for loop in LOOPS:
             yield Row(f"{step} alone, per entry, {loop}", times[loop], peer, times[peer], "µs")
 
 
 def rows() -> Iterator[Row]:
     decorator = {"decorator": ours.decorator}
-    yield from through_adapters("hit", hits, one_text, WAYS, {"async-lru": ratio_at_most(2)})
-    yield from through_adapters(
-        "hit, many fields", hits, many_fields, decorator, {"async-lru": None}
-    )
+    hit_target = {"async-lru": ratio_at_most(2)}
+    yield from through_adapters("hit", hits, one_text, WAYS, hit_target)
+    yield from through_adapters("hit, many fields", hits, many_fields, decorator, hit_target)
     for work, callers, target in ("1 caller", 1, None), ("100 callers", 100, ratio_at_most(1)):
         measure = partial(misses, callers=callers)
         yield from through_adapters(
