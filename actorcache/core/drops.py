@@ -1,0 +1,108 @@
+"""What an invalidation covers, and the two records that keep reads from racing one."""
+
+from collections import OrderedDict
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+from msgspec import Struct
+
+# Tool and family names are text (`tool:search`, `user:*`); a tag with a value is its digest.
+Tag: TypeAlias = str | int
+# The tags of one entry. The first is always its tool's.
+Tags: TypeAlias = tuple[Tag, ...]
+
+
+class Drop(Struct, frozen=True):
+    """The entries that carry any of `tags`, or whose tool tag matches any of `globs`.
+
+    `within` narrows that to the entries which also carry each of its tags.
+    """
+
+    tags: frozenset[Tag] = frozenset()
+    globs: frozenset[str] = frozenset()
+    within: Tags = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.tags or self.globs)
+
+    def __or__(self, other: "Drop") -> "Drop":
+        return Drop(self.tags | other.tags, self.globs | other.globs)
+
+    @property
+    def is_flush(self) -> bool:
+        return "tool:*" in self.globs and not self.within
+
+
+NOTHING = Drop()
+EVERYTHING = Drop(globs=frozenset({"tool:*"}))
+
+
+class DropLog:
+    """When each tag was last invalidated, as a position on a counter that only rises.
+
+    It is bounded: what it has forgotten counts as invalidated, which costs a store and never
+    a wrong answer. `within` is ignored for the same reason.
+    """
+
+    def __init__(self, max_tags: int = 16_384, max_globs: int = 32) -> None:
+        self._tags: OrderedDict[Tag, int] = OrderedDict()
+        self._globs: OrderedDict[Tag, int] = OrderedDict()
+        self._limits = max_tags, max_globs
+        self._floor = 0
+        self.latest = 0
+
+    def record(self, drop: Drop, position: int) -> None:
+        self.latest = position
+        if drop.is_flush:
+            self._floor = position
+            return
+        for log, names, limit in zip(
+            (self._tags, self._globs), (drop.tags, drop.globs), self._limits, strict=True
+        ):
+            for name in names:
+                log[name] = position
+                log.move_to_end(name)
+            while len(log) > limit:
+                self._floor = max(self._floor, log.popitem(last=False)[1])
+
+    def touched(self, tags: Tags, since: int) -> bool:
+        """Whether an entry with these tags may have been invalidated after position `since`."""
+        if self.latest <= since:
+            return False
+        return (
+            self._floor > since
+            or any(self._tags.get(tag, 0) > since for tag in tags)
+            or any(
+                position > since and fnmatchcase(str(tags[0]), str(glob))
+                for glob, position in self._globs.items()
+            )
+        )
+
+
+class Holds:
+    """What the writes that have not ended may change. Any thread may call `covers`."""
+
+    def __init__(self) -> None:
+        self._tags: dict[Tag, int] = {}
+        self._globs: dict[Tag, int] = {}
+        self.count = 0
+
+    def add(self, drop: Drop) -> None:
+        self._change(drop, 1)
+
+    def remove(self, drop: Drop) -> None:
+        self._change(drop, -1)
+
+    def covers(self, tags: Tags) -> bool:
+        return any(tag in self._tags for tag in tags) or any(
+            fnmatchcase(str(tags[0]), str(glob)) for glob in tuple(self._globs)
+        )
+
+    def _change(self, drop: Drop, step: int) -> None:
+        self.count += step
+        for counts, names in (self._tags, drop.tags), (self._globs, drop.globs):
+            for name in names:
+                if count := counts.get(name, 0) + step:
+                    counts[name] = count
+                else:
+                    del counts[name]

@@ -1,0 +1,31 @@
+"""The stored entries, kept in step across the structures that find them."""
+
+from collections import OrderedDict
+
+from actorcache.core.entry import Entry
+from actorcache.core.lru import Lru
+from actorcache.core.tagindex import TagIndex
+from actorcache.core.timers import Timers
+
+
+class Entries:
+    """A flush swaps this whole object for an empty one, and takes the old one apart in slices."""
+
+    def __init__(self) -> None:
+        self.index: OrderedDict[bytes, Entry] = OrderedDict()
+        self.policy = Lru(self.index)
+        self.tags = TagIndex()
+        self.timers = Timers()
+        self.bytes = 0
+
+    def add(self, entry: Entry) -> None:
+        self.index[entry.key] = entry
+        self.tags.add(entry)
+        self.timers.add(entry)
+        self.bytes += entry.size
+
+    def remove(self, entry: Entry) -> None:
+        del self.index[entry.key]
+        self.tags.remove(entry)
+        self.timers.discard(entry)
+        self.bytes -= entry.size

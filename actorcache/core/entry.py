@@ -1,0 +1,45 @@
+"""A stored result, and the terms on which it is served."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from actorcache.core.counters import Counters
+from actorcache.core.drops import Tags
+
+
+class Terms(Struct, frozen=True):
+    """Seconds for which an answer is fresh, and for which it may then be served stale."""
+
+    ttl: float
+    stale_while_revalidate: float = 0.0
+    stale_if_error: float = 0.0
+
+
+class Value(Struct, frozen=True):
+    """A result that nobody can change. `thaw(data)` makes a caller's own copy."""
+
+    data: Any
+    thaw: Callable[[Any], Any]
+    size: int
+
+
+# An entry is in no reference cycle, so the garbage collector need not walk a million of them.
+class Entry(Struct, eq=False, gc=False):
+    key: bytes
+    data: Any
+    thaw: Callable[[Any], Any]
+    size: int
+    tags: Tags
+    terms: Terms
+    deadline: float
+    cost: float  # Seconds that the tool took.
+    began: int  # The position at which its read began.
+    counters: Counters
+
+    @property
+    def end(self) -> float:
+        """When it can no longer be served, even as stale."""
+        terms = self.terms
+        return self.deadline + max(terms.stale_while_revalidate, terms.stale_if_error)

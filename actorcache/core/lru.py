@@ -1,0 +1,18 @@
+"""Evict the entry that was used least recently."""
+
+from collections import OrderedDict
+
+from actorcache.core.entry import Entry
+
+
+class Lru:
+    """Keeps the index itself in order of use, so it costs no memory of its own."""
+
+    def __init__(self, index: OrderedDict[bytes, Entry]) -> None:
+        self._index = index
+
+    def touch(self, entry: Entry) -> None:
+        self._index.move_to_end(entry.key)
+
+    def victim(self) -> Entry:
+        return next(iter(self._index.values()))

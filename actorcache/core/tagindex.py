@@ -1,0 +1,52 @@
+"""Entries by tag."""
+
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from actorcache.core.drops import Drop, Tag
+from actorcache.core.entry import Entry
+
+
+class TagIndex:
+    def __init__(self) -> None:
+        # Most tags have one entry, and a set would cost each of them 216 bytes.
+        self._entries: dict[Tag, Entry | set[Entry]] = {}
+        self._tools: set[str] = set()
+
+    def add(self, entry: Entry) -> None:
+        index = self._entries
+        self._tools.add(str(entry.tags[0]))
+        for tag in entry.tags:
+            held = index.setdefault(tag, entry)
+            if isinstance(held, set):
+                held.add(entry)
+            elif held is not entry:
+                index[tag] = {held, entry}
+
+    def remove(self, entry: Entry) -> None:
+        index = self._entries
+        for tag in entry.tags:
+            held = index.get(tag)
+            if isinstance(held, set):
+                held.discard(entry)
+                if not held:
+                    del index[tag]
+            elif held is entry:
+                del index[tag]
+        if entry.tags[0] not in index:
+            self._tools.discard(str(entry.tags[0]))
+
+    def find(self, drop: Drop) -> set[Entry]:
+        tools = [tool for glob in drop.globs for tool in self._tools if fnmatchcase(tool, glob)]
+        filters = [self._carrying(tag) for tag in drop.within]
+        found: set[Entry] = set()
+        for tag in (*drop.tags, *tools):
+            smallest, *others = sorted([self._carrying(tag), *filters], key=len)
+            for other in others:
+                smallest = [entry for entry in smallest if entry in other]
+            found.update(smallest)
+        return found
+
+    def _carrying(self, tag: Tag) -> Collection[Entry]:
+        held = self._entries.get(tag, ())
+        return (held,) if isinstance(held, Entry) else held

@@ -1,0 +1,156 @@
+"""Tags, and the templates that make them from a call's arguments and result."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from hashlib import blake2b
+from itertools import product
+from math import prod
+from pathlib import PurePath
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from actorcache.core.drops import Drop, Tag
+from actorcache.paths import reach
+
+MAX_TAGS = 1000  # From one template. More count as a tag that can't be filled.
+_HOLE = re.compile(r"\{([^{}]*)\}")
+
+# For each piece of a template: its possible texts, None if it has none, or a path in the result.
+Pieces: TypeAlias = list["list[str] | tuple[str, bool] | None"]
+
+
+def _digest(kind: bytes, data: bytes) -> int:
+    """A collision only invalidates an entry too many, so 60 bits are plenty."""
+    return int.from_bytes(blake2b(data, digest_size=8, person=kind).digest()) >> 4
+
+
+def tag(family: str, value: str) -> Tag:
+    if family == "tool":
+        return f"tool:{value}"
+    return _digest(b"tag", f"{family}:{value}".encode(errors="surrogatepass"))
+
+
+def call_tag(call: bytes) -> Tag:
+    """Carried by every caller's entry for one tool and arguments."""
+    return _digest(b"call", call)
+
+
+def user_tag(user: object) -> Tag:
+    return _digest(b"user", str(user).encode(errors="surrogatepass"))
+
+
+def is_glob(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def named(names: Iterable[str]) -> Drop:
+    """What tags cover as a user writes them: `user:42`, `user:*`, `tool:search_*`."""
+    tags: set[Tag] = set()
+    globs: set[str] = set()
+    for name in names:
+        family, _, value = name.partition(":")
+        if family == "tool" and is_glob(value):
+            globs.add(name)
+        tags.add(name if value == "*" else tag(family, value))
+    return Drop(frozenset(tags), frozenset(globs))
+
+
+class Template:
+    """A tag with holes, such as `user:{user_id}` or `order:{result.id}`."""
+
+    def __init__(self, text: str, *, write: bool) -> None:
+        self.text = text
+        self.family, _, value = text.partition(":")
+        if not re.fullmatch(r"[^\s{}*?\[]+", self.family):
+            raise ValueError(f"tag {text!r} must start with a plain name, as in 'user:{{user_id}}'")
+        parts = _HOLE.split(value)
+        literal = "".join(parts[::2])
+        if "{" in literal or "}" in literal:
+            raise ValueError(f"tag {text!r} has a brace without its pair")
+        self.wild = is_glob(literal) if self.family == "tool" else "*" in literal
+        if self.wild and not write:
+            raise ValueError(f"tag {text!r} has a wildcard, which only `invalidates` may use")
+        if self.wild and (len(parts) > 1 or (self.family != "tool" and value != "*")):
+            raise ValueError(
+                f"tag {text!r} can't be matched in part; '{self.family}:*' drops its whole family"
+            )
+        if self.family == "tool" and not write:
+            raise ValueError(f"tag {text!r}: every entry carries its own tool's tag; use another")
+        self._parts = [_hole(text, part) if n % 2 else part for n, part in enumerate(parts)]
+        self.late = any(hole[0].startswith("result.") for hole in self._parts[1::2])
+        self.family_tag = f"{self.family}:*"
+        self._whole_family = named([self.family_tag])
+
+    def bind(self, arguments: Mapping[str, Any]) -> Pieces:
+        """Fill the holes that name arguments, now, since the caller may change them later."""
+        pieces: Pieces = []
+        for part in self._parts:
+            if isinstance(part, str):
+                pieces.append([part])
+            elif part[0].startswith("result."):
+                pieces.append((part[0].removeprefix("result."), part[1]))
+            else:
+                pieces.append(_texts(reach(arguments, part[0]), part[1]))
+        return pieces
+
+    def fill(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> list[Tag] | None:
+        """The tags, or None if a hole can't be filled. `result` gives the value at a path."""
+        choices = []
+        for piece in pieces:
+            if isinstance(piece, tuple):
+                piece = _texts(result(piece[0]), piece[1]) if result else None
+            if piece is None:
+                return None
+            choices.append(piece)
+        if prod(map(len, choices)) > MAX_TAGS:
+            return None
+        return [tag(self.family, "".join(texts)) for texts in product(*choices)]
+
+    def drop(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> Drop:
+        if self.wild:
+            return named([self.text])
+        tags = self.fill(pieces, result)
+        return self._whole_family if tags is None else Drop(frozenset(tags))
+
+
+def _hole(template: str, text: str) -> tuple[str, bool]:
+    path, bar, name = (part.strip() for part in text.partition("|"))
+    if not all(path.split(".")):
+        raise ValueError(f"tag {template!r} needs an argument's name between its braces")
+    if bar and name != "path":
+        raise ValueError(f"tag {template!r} has an unknown filter {name!r}; the only one is 'path'")
+    return path, bool(bar)
+
+
+def _texts(value: Any, is_path: bool) -> list[str] | None:
+    if isinstance(value, list | tuple | set | frozenset):
+        texts: list[str] = []
+        for item in value:
+            if (more := _texts(item, is_path)) is None:
+                return None
+            texts += more
+        return texts
+    if isinstance(value, Enum):
+        return _texts(value.value, is_path)
+    if isinstance(value, bool):
+        text = str(value).lower()
+    elif isinstance(value, float) and value.is_integer():
+        text = str(int(value))
+    elif isinstance(value, str | int | float | UUID | PurePath):
+        text = str(value)
+    else:
+        return None
+    return _file(text) if is_path else [text]
+
+
+def _file(path: str) -> list[str] | None:
+    """One name for a file, however its path is spelt."""
+    if "\0" in path or not os.path.isabs(path := os.path.expanduser(path)):
+        return None  # Only the server knows what a relative path is relative to.
+    # Some servers resolve `..` before links and some after; some disks ignore case or accents'
+    # encoding. Naming two files at once only invalidates too much.
+    real = {os.path.realpath(path), os.path.realpath(os.path.normpath(path))}
+    return [unicodedata.normalize("NFC", name).casefold() for name in real]
