@@ -1,0 +1,35 @@
+"""A cache for AI agents' tool calls that knows about writes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from actorcache.cache import ToolCache
+    from actorcache.caller import Caller
+    from actorcache.config import Config, ConfigError
+    from actorcache.core.ticket import Ticket
+    from actorcache.engine import Hit
+    from actorcache.metrics import Snapshot
+
+__all__ = ["Caller", "Config", "ConfigError", "Hit", "Snapshot", "Ticket", "ToolCache"]
+
+# Names load on first use, so that the proxy can start its server before it imports the cache.
+_MODULES = {
+    "Caller": "caller",
+    "Config": "config",
+    "ConfigError": "config",
+    "Hit": "engine",
+    "Snapshot": "metrics",
+    "Ticket": "core.ticket",
+    "ToolCache": "cache",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'actorcache' has no attribute {name!r}")
+        return getattr(import_module(f"actorcache.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -166,7 +166,7 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
         ("ttl: true", 1, "is not a duration"),
         ("max_bytes: lots", 1, "max_bytes: 'lots' is not a size"),
         ("max_entries: true", 1, "is not a whole number"),
-        ("max_entries: 0", 1, "more than 0"),
+        ("max_entries: -1", 1, "max_entries"),
         ("ticket_timeout: 0s", 1, "more than 0"),
         ("metrics:\n  interval: 0", 2, "more than 0"),
         ("metrics: [a]", 1, "a list is not a mapping"),

@@ -172,8 +172,8 @@ class Config(_Section):
     cacheable_tools: tuple[ReadConfig, ...] = ()
     writing_tools: tuple[WriteConfig, ...] = ()
     ttl: _Duration = 300.0
-    max_entries: Annotated[int, Field(gt=0), BeforeValidator(_not_bool)] = 10_000
-    max_bytes: _Size = Field(default=256 * 2**20, gt=0)
+    max_entries: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 10_000
+    max_bytes: _Size = 256 * 2**20
     eviction: Literal["lru"] = "lru"
     read_only: bool = False
     unlisted_tools: Literal["flush", "ignore"] | None = None

@@ -1,0 +1,3 @@
+from actorcache.cli import main
+
+main()

@@ -1,0 +1,145 @@
+"""The one task that changes the state. It never awaits anything but its channel."""
+
+from collections import deque
+from math import inf
+
+import anyio
+
+from actorcache.actors import messages as m
+from actorcache.clock import Clock
+from actorcache.core.entry import Entry
+from actorcache.core.state import State
+from actorcache.core.ticket import Stage
+from actorcache.log import log
+
+SLICE = 512  # Entries swept, or messages handled, before other tasks get their turn.
+
+
+class Owner:
+    def __init__(self, state: State, clock: Clock) -> None:
+        self.state = state
+        self.running = False
+        # Fresh hits read the index and add themselves here. They may do so only while `open`:
+        # that is, while the owner runs and no message that outdates an entry is in the channel.
+        self.hits: deque[Entry] = deque()
+        self.open = False
+        self._clock = clock
+        self._outdating: set[int] = set()
+        self._sweeping = False
+
+    def start(self) -> None:
+        """Accept messages from now on; `run` must follow."""
+        # Unbounded, so that settling never waits. Each sender awaits a reply before it sends more
+        # than one further message, so the number of tasks bounds it.
+        self._send, self._receive = anyio.create_memory_object_stream[m.Message](inf)
+        self.running = self.open = True
+
+    def stop(self) -> None:
+        """Accept no more. `run` returns once it has handled what was sent."""
+        self.running = self.open = False
+        self._send.close()
+
+    def send(self, message: m.Message, *, outdates: bool = False) -> None:
+        """Never blocks or raises. With `outdates`, no hit overtakes this message."""
+        if not self.running:
+            self._refuse(message)
+            return
+        if outdates:
+            self.open = False
+            self._outdating.add(id(message))
+        self._send.send_nowait(message)
+
+    async def drained(self) -> None:
+        """Wait until the state shows every hit and message so far."""
+        done = anyio.Event()
+        self.send(m.Drain(done.set))
+        await done.wait()
+
+    async def run(self) -> None:
+        batch: deque[m.Message] = deque()
+        # Code that cleans up after a cancellation may still use the cache, so only `stop` ends it.
+        with anyio.CancelScope(shield=True), self._receive as receive:
+            try:
+                async for message in receive:
+                    batch.append(message)
+                    self._take(batch, SLICE)
+                    self._handle_all(batch)
+            except Exception as error:
+                log("error", "the cache has stopped; calls now pass through", error=repr(error))
+            finally:
+                self.stop()
+                self._take(batch, inf)
+                for message in batch:
+                    self._refuse(message)
+                self._count_hits()
+                self.state.close()
+                self._wake()
+
+    def _take(self, batch: deque[m.Message], most: float) -> None:
+        try:
+            while len(batch) < most:
+                batch.append(self._receive.receive_nowait())
+        except (anyio.WouldBlock, anyio.EndOfStream):
+            pass
+
+    def _handle_all(self, batch: deque[m.Message]) -> None:
+        state, now = self.state, self._clock()
+        self._count_hits()
+        state.lapse(now)
+        while batch:
+            self._handle(batch[0], now)
+            self._outdating.discard(id(batch.popleft()))
+        self.open = self.running and not self._outdating
+        self._wake()
+        if (self._sweeping or state.has_flushed) and state.sweep(now, SLICE):
+            self.send(m.Drain())  # Come back for the next slice, behind whoever else is waiting.
+        else:
+            self._sweeping = False
+
+    def _handle(self, message: m.Message, now: float) -> None:
+        state = self.state
+        match message:
+            case m.Lookup():
+                state.lookup(message.ticket, now)
+            case m.Store():
+                state.store(message.ticket, message.loaded, now)
+            case m.Commit():
+                state.commit(message.ticket, message.drop)
+            case m.Reject():
+                state.reject(message.ticket, message.reason, now, supersedes=message.supersedes)
+            case m.Withdraw():
+                state.withdraw(message.ticket, now)
+            case m.Doubt():
+                state.doubt(message.ticket, now)
+            case m.Fallback():
+                state.fallback(message.ticket, now)
+            case m.Invalidate():
+                count = state.invalidate(message.drop)
+                if message.reply:
+                    message.reply(count)
+            case m.Sweep():
+                self._sweeping = True
+            case m.Drain() if message.reply:
+                message.reply()
+
+    def _refuse(self, message: m.Message) -> None:
+        """Without an owner every call passes through, and nobody is left waiting."""
+        match message:
+            case m.Lookup(ticket) | m.Fallback(ticket):
+                ticket.stage, ticket.entry = Stage.CLOSED, None
+                if ticket.wake:
+                    ticket.wake()
+            case m.Invalidate() if message.reply:
+                message.reply(0)
+            case m.Drain() if message.reply:
+                message.reply()
+
+    def _count_hits(self) -> None:
+        if hits := self.hits:  # Other threads may be appending.
+            self.state.count_hits([hits.popleft() for _ in range(len(hits))])
+
+    def _wake(self) -> None:
+        for ticket in self.state.ready:
+            if ticket.wake:
+                ticket.wake()
+        self.state.ready.clear()

@@ -1,0 +1,300 @@
+"""The cache as its front ends see it: calls go in as rules and arguments, and become messages."""
+
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+
+from actorcache import metrics, results, rules
+from actorcache.actors import messages as m
+from actorcache.actors.owner import Owner
+from actorcache.actors.ticker import Ticker
+from actorcache.caller import Caller
+from actorcache.clock import Clock, system_clock
+from actorcache.config import Config
+from actorcache.core.drops import Drop
+from actorcache.core.entry import Entry, Terms
+from actorcache.core.state import State
+from actorcache.core.ticket import Join, Loaded, Stage, Ticket
+from actorcache.log import log
+from actorcache.results import Outcome
+from actorcache.rules import Rule
+from actorcache.values import freeze
+
+BATCH = 256  # Hits after which a caller lets the owner count them.
+
+# The reads whose loaders are running here. A call that waited for one of them would deadlock.
+loading: ContextVar[tuple[Ticket, ...]] = ContextVar("actorcache.loading", default=())
+
+
+class Hit(Struct, frozen=True):
+    """An answer from the cache. `result` is the caller's own copy; `age` is in seconds.
+
+    If `refresh` is a ticket, run the tool in the background and settle that ticket.
+    """
+
+    result: Any
+    age: float = 0.0
+    stale: bool = False
+    refresh: Ticket | None = None
+
+
+class Engine:
+    def __init__(self, config: Config, clock: Clock = system_clock) -> None:
+        self.config, self.clock = config, clock
+        self.rules = rules.Rules(config)
+        self.owner = Owner(self._new_state(), clock)
+        self.ticker = Ticker(self.owner, self.snapshot)
+        self._logs = config.metrics.log_cache_operations
+        self._tasks: TaskGroup | None = None
+        self._warned = False
+
+    async def start(self) -> None:
+        if self._tasks is not None:
+            raise RuntimeError("this cache is already running")
+        self.owner.state = self._new_state()
+        self._tasks = await anyio.create_task_group().__aenter__()
+        self.owner.start()
+        self._tasks.start_soon(self.owner.run, name="actorcache owner")
+        interval = min(self.config.metrics.interval, self.config.ticket_timeout / 2)
+        self._tasks.start_soon(self.ticker.run, interval, name="actorcache ticker")
+
+    async def stop(self) -> None:
+        """End every task. An exception of the caller's is not seen here, so it is not wrapped."""
+        tasks, self._tasks = self._tasks, None
+        if tasks is not None:
+            self.owner.stop()
+            self.ticker.close()
+            tasks.cancel_scope.cancel()
+            await tasks.__aexit__(None, None, None)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    def _new_state(self) -> State:
+        config = self.config
+        return State(config.max_entries, config.max_bytes, config.ticket_timeout)
+
+    # Lookups
+
+    def fresh(self, key: bytes) -> Entry | None:
+        """A hit that needs no reply from the owner. Any thread may call this.
+
+        Once `BATCH` hits are in `owner.hits`, the caller must await `owner.drained()`.
+        """
+        owner = self.owner
+        if not owner.open:  # This comes before the index is read: another thread may be dropping.
+            return None
+        state = owner.state
+        entry = state.entries.index.get(key)
+        if (
+            entry is None
+            or self.clock() >= entry.deadline
+            or (state.holds.count and state.holds.covers(entry.tags))
+            or self._logs
+        ):
+            return None
+        owner.hits.append(entry)
+        return entry
+
+    def hit(self, entry: Entry, refresh: Ticket | None = None) -> Hit:
+        left = entry.deadline - self.clock()
+        return Hit(entry.thaw(entry.data), entry.terms.ttl - left, left <= 0, refresh)
+
+    async def lookup(
+        self,
+        rule: Rule,
+        arguments: Mapping[str, Any],
+        caller: Caller | None,
+        join: Join = Join.WAIT,
+        refresh: bool = False,
+    ) -> Hit | Ticket:
+        key = rule.key(arguments, caller)
+        if not refresh and (entry := self.fresh(key)) is not None:
+            if len(self.owner.hits) >= BATCH:
+                await self.owner.drained()
+            return self.hit(entry)
+        ticket = rule.ticket(arguments, caller, key)
+        ticket.join, ticket.refresh = join, refresh
+        return await self.ask(ticket)
+
+    async def ask(self, ticket: Ticket) -> Hit | Ticket:
+        """Look up through the owner. If this is cancelled, the ticket is taken back."""
+        if not self.owner.running and not self._warned:
+            self._warned = True
+            log("warning", "the cache is not running, so calls pass through; enter it first")
+        ticket.parents = ticket.parents or loading.get()
+        try:
+            await self._request(m.Lookup(ticket))
+        except BaseException:
+            self.owner.send(m.Withdraw(ticket))
+            raise
+        entry, ticket.entry = ticket.entry, None
+        if self._logs and ticket.stage is not Stage.NEW:
+            kind = "hit" if entry else "bypass" if ticket.bypass else "miss"
+            log("info", kind, tool=ticket.tool, **({"why": ticket.bypass} if ticket.bypass else {}))
+        if entry is None:
+            return ticket
+        return self.hit(entry, None if ticket.stage is Stage.CLOSED else ticket)
+
+    async def _request(self, message: m.Lookup | m.Fallback) -> None:
+        answered = anyio.Event()
+        message.ticket.wake = answered.set
+        self.owner.send(message)
+        await answered.wait()
+
+    # Settling. Each of these sends its message before its first await, so it can't be interrupted.
+
+    async def store(
+        self, ticket: Ticket, result: Any, *, terms: Terms | None = None, key: bytes = b""
+    ) -> Outcome:
+        """Settle a ticket with what the tool returned, under other `terms` or `key` if given."""
+        outcome = Outcome.FAILURE
+        message: m.Message = m.Reject(ticket, "unencodable", supersedes=True)
+        if ticket.bypass:
+            message = m.Commit(ticket, ticket.drop)
+        try:
+            outcome = results.outcome(result)
+            if ticket.bypass:
+                task = outcome is Outcome.TASK
+                message = (
+                    m.Doubt(ticket) if task else m.Commit(ticket, rules.changed(ticket, result))
+                )
+            elif outcome is not Outcome.ANSWER:
+                message = m.Reject(ticket, outcome.value)
+            elif not (tags := rules.read_tags(ticket, result) if ticket.late_tags else ticket.tags):
+                message = m.Reject(ticket, "unfilled tag", supersedes=True)
+            elif (value := freeze(result)) is not None:
+                loaded = Loaded(value, key or ticket.key, tags, terms or ticket.terms)
+                message = m.Store(ticket, loaded)
+        except Exception:  # A result that can't even be read gets the cautious message above.
+            pass
+        self._settle(ticket, message)
+        return outcome
+
+    async def abandon(self, ticket: Ticket, unknown: bool | None = None) -> Hit | None:
+        """Settle a ticket whose tool gave no result, and find the stale answer if one is allowed.
+
+        Unless `unknown` says whether the call may yet land, the exception being handled does.
+        """
+        error = sys.exception() if unknown is None else None
+        cancelled = _is_cancellation(error)
+        if ticket.bypass:
+            unknown = unknown or cancelled or _is_silence(error)
+            self._settle(ticket, m.Doubt(ticket) if unknown else m.Commit(ticket, ticket.drop))
+            return None
+        if cancelled:
+            self.withdraw(ticket)
+            return None
+        self.reject(ticket, Outcome.FAILURE.value)
+        return await self.fallback(ticket)
+
+    def reject(self, ticket: Ticket, reason: str, *, supersedes: bool = False) -> None:
+        """Settle a read whose result must be neither kept nor shared."""
+        self._settle(ticket, m.Reject(ticket, reason, supersedes))
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """Settle a call that never ran, or a cancelled read, whose waiter takes over."""
+        self._settle(ticket, m.Withdraw(ticket))
+
+    async def fallback(self, ticket: Ticket) -> Hit | None:
+        if not ticket.terms.stale_if_error:
+            return None
+        await self._request(m.Fallback(ticket))
+        entry, ticket.entry = ticket.entry, None
+        return None if entry is None else self.hit(entry)
+
+    def _settle(self, ticket: Ticket, message: m.Message) -> None:
+        if ticket.bypass and not ticket.drop:
+            return
+        outdates = bool(ticket.bypass) or ticket.key in self.owner.state.entries.index
+        self.owner.send(message, outdates=outdates)
+        if self._logs:
+            log("info", type(message).__name__.lower(), tool=ticket.tool)
+
+    async def invalidate(self, drop: Drop) -> int:
+        done, counts = anyio.Event(), list[int]()
+
+        def reply(count: int) -> None:
+            counts.append(count)
+            done.set()
+
+        self.owner.send(m.Invalidate(drop, reply), outdates=True)
+        await done.wait()
+        if self._logs:
+            log("info", "invalidate", entries=counts[0])
+        return counts[0]
+
+    # Whole calls
+
+    async def complete(self, found: Hit | Ticket, run: Callable[[], Awaitable[Any]]) -> Any:
+        """The result of a call that has been looked up, running the tool if it must."""
+        if isinstance(found, Hit):
+            if found.refresh is not None:
+                self.in_background(self._refresh, found.refresh, run)
+            return found.result
+        token = loading.set((*found.parents, found))
+        try:
+            result = await run()
+        except BaseException:
+            if (stale := await self.abandon(found)) is None:
+                raise
+            return stale.result
+        finally:
+            loading.reset(token)
+        if await self.store(found, result) is Outcome.FAILURE and (
+            stale := await self.fallback(found)
+        ):
+            return stale.result
+        return result
+
+    def in_background(self, function: Callable[..., Any], *arguments: Any) -> None:
+        if self._tasks is not None:
+            self._tasks.start_soon(function, *arguments)
+
+    async def _refresh(self, ticket: Ticket, run: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            with anyio.fail_after(self.config.ticket_timeout):
+                result = await run()
+        except Exception as error:
+            self.reject(ticket, Outcome.FAILURE.value)
+            log("warning", "a refresh failed", tool=ticket.tool, error=type(error).__name__)
+        else:
+            await self.store(ticket, result)
+
+    async def snapshot(self) -> metrics.Snapshot:
+        await self.owner.drained()
+        return metrics.snapshot(self.owner.state.counters, self.config)
+
+
+def _is_cancellation(error: BaseException | None) -> bool:
+    return error is not None and not isinstance(error, Exception)
+
+
+def _is_silence(error: BaseException | None) -> bool:
+    """Whether an error means that no answer came, rather than that the tool refused.
+
+    Each client library has classes of its own for that, so this goes by their names.
+    """
+    seen = 0
+    while error is not None and (seen := seen + 1) < 10:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(_is_silence, error.exceptions))
+        names = " ".join(kind.__name__ for kind in type(error).__mro__)
+        if any(word in names for word in _SILENCES) and "Refused" not in names:
+            return True
+        error = error.__cause__
+    return False
+
+
+_SILENCES = ("Timeout", "TooSlow", "ConnectionError", "Disconnected", "ReadError", "RemoteProtocol")

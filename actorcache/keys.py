@@ -1,0 +1,184 @@
+"""What identifies a read. Two calls share a key only if their key fields are the same."""
+
+import dataclasses
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from hashlib import sha256
+from math import inf
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from msgspec import msgpack
+
+from actorcache.caller import Caller, Origin
+from actorcache.config import Config, ReadConfig
+from actorcache.paths import ABSENT, child
+
+_encode = msgpack.Encoder(order="sorted").encode
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_NOBODY = _encode((None, None, None, b"", b"", None))
+
+
+class NoKeyFields(Exception):
+    """The call has none of the arguments that make its key."""
+
+
+class Keys:
+    """Makes one tool's keys: a part for the call, followed by a part for the caller."""
+
+    def __init__(self, tool: str, read: ReadConfig, config: Config) -> None:
+        behavior, parts = config.cache_behavior, config.key_fields.default
+        self._tool = tool
+        self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else inf
+        self.fields = read.cache_key_fields
+        if self.fields is None and "arguments" not in parts:
+            self.fields = tuple(p.partition(".")[2] for p in parts if p.startswith("arguments."))
+        self.ignored = [
+            path
+            for path in config.key_fields.ignore_fields
+            if not any(f"{field}.".startswith(f"{path}.") for field in self.fields or ())
+        ]
+        self._whole = self.fields is None and not self.ignored
+        self._headers = [
+            field[8:].lower() for field in self.fields or () if field.lower().startswith("headers.")
+        ]
+        private, own = read.scope != "shared", read.cache_key_fields is None
+        self.by_user = private and (behavior.include_user_context or (own and "user" in parts))
+        self._by_tenant = private and (behavior.include_user_context or (own and "tenant" in parts))
+        self._by_server = behavior.include_server_context or (own and "server" in parts)
+
+    def call(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
+        """Raises NoKeyFields, or some other exception for arguments that can't be told apart."""
+        fields: Any = arguments
+        if not self._whole or type(fields) is not dict:
+            fields = self._select(arguments, caller)
+        for value in fields.values():
+            if type(value) not in _ATOMS:
+                fields = _canonical(fields)
+                break
+        try:
+            key = _encode((self._tool, fields))
+        except (TypeError, ValueError, OverflowError):
+            key = _encode(_canonical([self._tool, self._select(arguments, caller)]))
+        # No packed pair starts with this byte, so a digest never equals a whole key.
+        return key if len(key) <= self._longest else b"#" + sha256(key).digest()
+
+    def caller(self, caller: Caller) -> bytes:
+        credentials = variant = b""
+        headers = None
+        if isinstance(caller, Origin):
+            credentials, variant = caller.credentials, caller.variant
+            if self._headers and caller.headers is not None:
+                headers = [caller.headers.get(name) for name in self._headers]
+        part = encode(
+            (
+                caller.user if self.by_user else None,
+                caller.tenant if self._by_tenant else None,
+                caller.server if self._by_server else None,
+                credentials if self.by_user else b"",
+                variant,
+                headers,
+            )
+        )
+        return b"" if part == _NOBODY else part
+
+    def _select(self, arguments: Mapping[str, Any], caller: Caller | None) -> dict[str, Any]:
+        kept = dict(arguments)
+        for path in self.ignored:
+            kept = _without(kept, path)
+        if self.fields is None:
+            return kept
+        chosen = {
+            path: value for path in self.fields if (value := _field(kept, path)) is not ABSENT
+        }
+        if self.fields and kept and not chosen:
+            headers = caller.headers if isinstance(caller, Origin) else None
+            if len(self._headers) < len(self.fields) or not set(self._headers) & set(headers or ()):
+                raise NoKeyFields
+        return chosen
+
+
+def encode(parts: tuple[Any, ...]) -> bytes:
+    """Bytes that differ whenever the parts do, in value or in type."""
+    for part in parts:
+        if type(part) not in _ATOMS:
+            break
+    else:
+        try:
+            return _encode(parts)
+        except (ValueError, OverflowError):
+            pass
+    return _encode(_canonical(list(parts)))
+
+
+def _without(value: Any, path: str) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if path in value:
+        return {name: item for name, item in value.items() if name != path}
+    name, _, rest = path.partition(".")
+    return {**value, name: _without(value[name], rest)} if rest and name in value else value
+
+
+def _field(value: Any, path: str, *, any_case: bool = False) -> Any:
+    """The steps that a path could take and the value there, or ABSENT.
+
+    Where the path can't go further, as in a list or a text, all that it reached counts.
+    """
+    if not isinstance(value, Mapping):
+        return [path, value]
+    if any_case:
+        found = [item for name, item in value.items() if str(name).lower() == path.lower()]
+        return ["", *found] if found else ABSENT
+    if path in value:
+        return ["", value[path]]
+    name, _, rest = path.partition(".")
+    if not rest or (inner := child(value, name)) is ABSENT:
+        return ABSENT
+    return _field(inner, rest, any_case=name.lower() == "headers")
+
+
+def _canonical(value: Any) -> Any:
+    """Plain data stays as it is. What msgpack would flatten or refuse is marked with its type."""
+    kind = type(value)
+    if kind is str:
+        try:
+            if not value.isascii():
+                value.encode()
+        except UnicodeEncodeError:
+            return _marked(kind, value.encode(errors="surrogatepass"))
+        return value
+    if kind is int and not -(2**63) <= value < 2**64:
+        return _marked(kind, hex(value))
+    if kind in _ATOMS:
+        return value
+    if kind is list:
+        return [_canonical(item) for item in value]
+    if kind is dict and all(type(name) is str and _canonical(name) is name for name in value):
+        return {name: _canonical(item) for name, item in value.items()}
+    return _marked(kind, _contents(value))
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return _canonical(value.value)
+    if isinstance(value, Mapping):
+        return sorted(encode(item) for item in value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(encode((item,)) for item in value)
+    if isinstance(value, tuple | list):
+        return _canonical(list(value))
+    if isinstance(value, date | time | timedelta | Decimal | UUID | PurePath):
+        return repr(value)
+    if dataclasses.is_dataclass(value):
+        return _canonical([getattr(value, field.name) for field in dataclasses.fields(value)])
+    if hasattr(value, "model_fields_set"):
+        return _canonical([dict(value), value.model_fields_set, value.__pydantic_private__])
+    raise TypeError(f"a {type(value).__name__} can't be part of a key")
+
+
+def _marked(kind: type, contents: Any) -> Any:
+    return [msgpack.Ext(0, f"{kind.__module__}.{kind.__qualname__}".encode()), contents]

@@ -1,0 +1,81 @@
+"""Snapshots: the metrics at one moment."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from types import MappingProxyType
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapSerializer, computed_field
+
+from actorcache.config import Config
+from actorcache.core.counters import Counters
+
+_V = TypeVar("_V")
+_ReadOnly: TypeAlias = Annotated[
+    Mapping[str, _V],
+    AfterValidator(MappingProxyType),
+    WrapSerializer(lambda mapping, serialize: serialize(dict(mapping))),
+    Field(validate_default=True),
+]
+
+
+class Stats(BaseModel):
+    """Each lookup is one of: a hit, a miss, joined, a bypass."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    hits: int = 0
+    stale_hits: int = 0
+    misses: int = 0
+    joined: int = 0
+    bypass_reasons: _ReadOnly[int] = {}
+    stores: int = 0
+    not_stored: _ReadOnly[int] = {}
+    evictions: int = 0
+    expirations: int = 0
+    invalidations: int = 0
+    entries: int = 0
+    bytes: int = 0
+    seconds_saved: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def bypasses(self) -> int:
+        return sum(self.bypass_reasons.values())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def calls(self) -> int:
+        return self.hits + self.misses + self.joined + self.bypasses
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def hit_ratio(self) -> float:
+        """The share of cacheable reads that did not run the tool."""
+        saved = self.hits + self.joined
+        return saved / (saved + self.misses) if saved else 0.0
+
+
+class Snapshot(Stats):
+    """The totals, and the same figures for each tool."""
+
+    tools: _ReadOnly[Stats] = {}
+
+
+def snapshot(counters: Mapping[str, Counters], config: Config) -> Snapshot:
+    metrics = config.metrics
+    names = [field.name for field in fields(Counters)] if metrics.enabled else ["entries", "bytes"]
+    tools = {}
+    if metrics.enabled and metrics.include_tool_stats:
+        tools = {tool: Stats(**_sum([row], names)) for tool, row in counters.items()}
+    return Snapshot(**_sum(counters.values(), names), tools=tools)
+
+
+def _sum(rows: Collection[Counters], names: list[str]) -> dict[str, Any]:
+    zero = Counters()
+    return {
+        name: dict(total) if isinstance(total, Counter) else total
+        for name in names
+        for total in [sum((getattr(row, name) for row in rows), getattr(zero, name))]
+    }

@@ -1,0 +1,89 @@
+"""What a result says of its call, for results in MCP's shape and in any other."""
+
+import json
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from actorcache.paths import ABSENT, child, reach
+
+
+class Outcome(Enum):
+    ANSWER = "answer"
+    FAILURE = "failed"
+    INCOMPLETE = "incomplete"  # The server wants input first.
+    TASK = "task"  # The answer comes later.
+
+
+class _Marks(msgspec.Struct):
+    isError: Any = None
+    resultType: Any = "complete"
+    task: Any = None
+
+
+_decode_marks = msgspec.json.Decoder(_Marks).decode
+
+
+def outcome(result: Any) -> Outcome:
+    if type(result) is Raw:
+        try:
+            marks = _decode_marks(result)
+        except (ValueError, RecursionError):
+            return Outcome.FAILURE
+        failed, kind, task = marks.isError, marks.resultType, marks.task
+        if kind not in ("complete", "task"):
+            return Outcome.INCOMPLETE
+    elif type(result) is dict:
+        failed, kind, task = result.get("isError"), result.get("resultType"), result.get("task")
+        failed = failed is True or result.get("is_error") is True
+    else:
+        failed = _either(result, "isError", "is_error") is True
+        kind, task = _either(result, "resultType", "result_type"), child(result, "task")
+    if failed:
+        return Outcome.FAILURE
+    if isinstance(kind, str) and kind in ("task", "input_required"):
+        return Outcome.TASK if kind == "task" else Outcome.INCOMPLETE
+    if task is not None and _either(task, "taskId", "task_id") is not ABSENT:
+        # A to-do list's tool may well return a task with an id, but not with MCP's `ttl`.
+        return Outcome.TASK if child(task, "ttl") is not ABSENT or type(result) is Raw else _ANSWER
+    return _ANSWER
+
+
+_ANSWER = Outcome.ANSWER
+
+
+def sources(result: Any) -> list[Any]:
+    """Where `{result.x}` looks, in order."""
+    if isinstance(result, Raw | str):
+        result = _parse(result)
+    found = [_either(result, "structuredContent", "structured_content")]
+    content = child(result, "content")
+    if isinstance(content, list) and len(content) == 1:
+        found.append(_parse(child(content[0], "text")))
+    return [source for source in (*found, result) if source is not ABSENT and source is not None]
+
+
+def reader(result: Any) -> Callable[[str], Any]:
+    """A function from a dotted path to its value in the result, or ABSENT."""
+    places = sources(result)
+
+    def read(path: str) -> Any:
+        found = (reach(place, path) for place in places)
+        return next((value for value in found if value is not ABSENT), ABSENT)
+
+    return read
+
+
+def _either(value: Any, wire_name: str, python_name: str) -> Any:
+    found = child(value, wire_name)
+    return child(value, python_name) if found is ABSENT else found
+
+
+def _parse(text: Any) -> Any:
+    try:
+        return json.loads(bytes(text) if type(text) is Raw else text)
+    except (TypeError, ValueError, RecursionError):
+        return ABSENT

@@ -1,0 +1,223 @@
+"""What the config says of one tool, and so what each of its calls is."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+
+from actorcache import results
+from actorcache.caller import Caller
+from actorcache.config import Config, ReadConfig, WriteConfig
+from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tag, Tags
+from actorcache.core.entry import Terms
+from actorcache.core.ticket import Ticket
+from actorcache.keys import Keys, NoKeyFields
+from actorcache.log import log
+from actorcache.paths import ABSENT, reach
+from actorcache.tags import Pieces, Template, call_tag, is_glob, user_tag
+
+_MAX_RULES = 4096
+_Named = TypeVar("_Named", ReadConfig, WriteConfig)
+
+
+class Rule:
+    """One tool's rule. `keys` is None unless its reads may be stored."""
+
+    def __init__(
+        self,
+        tool: str,
+        config: Config,
+        read: ReadConfig | None,
+        write: WriteConfig | None,
+        bypass: str = "",
+    ) -> None:
+        self.tool, self.read, self.write = tool, read, write
+        self.tool_tag = f"tool:{tool}"
+        self.bypass = bypass  # Why a call that is no write is not cached.
+        self.keys: Keys | None = None
+        self.when = {}
+        self._tags = []
+        self._warned = False
+        if read is not None:
+            ttl = config.ttl if read.ttl_seconds is None else read.ttl_seconds
+            self.terms = Terms(ttl, read.stale_while_revalidate, read.stale_if_error)
+            self.when = {path: re.compile(pattern) for path, pattern in read.when.items()}
+            self._tags = [Template(text, write=False) for text in read.tags]
+            if not (ttl and config.max_entries and config.max_bytes):
+                self.bypass = bypass or "never stored"
+            if not self.bypass:
+                self.keys = Keys(tool, read, config)
+        invalidates = write.invalidates if write else ()
+        self._invalidates = [Template(text, write=True) for text in invalidates or ()]
+        self._always = EVERYTHING if invalidates is None else NOTHING
+        if self.when:
+            self._always |= Drop(frozenset({self.tool_tag}))
+
+    def key(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
+        """A read's key, or nothing. This is all that a hit needs."""
+        keys = self.keys
+        try:
+            if keys is None or (self.when and not self._is_read(arguments)):
+                return b""
+            key = keys.call(arguments, caller)
+            return key if caller is None else key + keys.caller(caller)
+        except Exception:  # `ticket` says why.
+            return b""
+
+    def ticket(self, arguments: Mapping[str, Any], caller: Caller | None, key: bytes) -> Ticket:
+        """Describe a call for the owner. Whatever its arguments are, this does not raise."""
+        if caller is not None and not isinstance(caller, Caller):
+            raise TypeError(f"caller must be a Caller, not a {type(caller).__name__}")
+        writes = self.read is None
+        try:
+            if writes or (self.when and not self._is_read(arguments)):
+                writes = True
+                return self._write(arguments)
+            if self.keys is None:
+                return Ticket(self.tool, bypass=self.bypass)
+            if not key:
+                self.keys.call(arguments, caller)
+                raise TypeError("the caller can't be part of a key")
+            return self._read(self.keys, arguments, caller, key)
+        except NoKeyFields:
+            if not self._warned:
+                self._warned = True
+                log("warning", "not cached: the call has none of its key fields", tool=self.tool)
+            return Ticket(self.tool, bypass="no key fields")
+        except Exception:
+            drop = EVERYTHING if writes or self.when else NOTHING
+            return Ticket(self.tool, bypass="unkeyable", drop=drop)
+
+    def _is_read(self, arguments: Mapping[str, Any]) -> bool:
+        for path, pattern in self.when.items():
+            if (value := reach(arguments, path)) is ABSENT:
+                return False
+            text = value if isinstance(value, str) else json.dumps(value, default=repr)
+            if not pattern.fullmatch(text):
+                return False
+        return True
+
+    def _read(
+        self, keys: Keys, arguments: Mapping[str, Any], caller: Caller | None, key: bytes
+    ) -> Ticket:
+        call = key if caller is None else key[: len(key) - len(keys.caller(caller))]
+        tags: list[Tag] = [self.tool_tag, call_tag(call)]
+        if caller is not None and caller.user is not None and keys.by_user:
+            tags.append(user_tag(caller.user))
+        late = []
+        for template in self._tags:
+            tags.append(template.family_tag)
+            pieces = template.bind(arguments)
+            if template.late:
+                late.append((template, pieces))
+            elif (filled := template.fill(pieces)) is None:
+                return Ticket(self.tool, bypass="unfilled tag")
+            else:
+                tags += filled
+        return Ticket(self.tool, key, tuple(tags), self.terms, late_tags=late or None)
+
+    def _write(self, arguments: Mapping[str, Any]) -> Ticket:
+        known, late = self._always, []
+        for template in self._invalidates:
+            pieces = template.bind(arguments)
+            if template.late:
+                late.append((template, pieces))
+            else:
+                known |= template.drop(pieces)
+        most = known
+        for template, pieces in late:
+            most |= template.drop(pieces)
+        reason = (self.bypass if self.read is None else "") or "write"
+        return Ticket(
+            self.tool, bypass=reason, drop=most, late_tags=(known, late) if late else None
+        )
+
+
+def read_tags(ticket: Ticket, result: Any) -> Tags | None:
+    """All of a read's tags, now that its result is there. None if one can't be filled."""
+    late: list[tuple[Template, Pieces]] = ticket.late_tags
+    tags, read = ticket.tags, results.reader(result)
+    for template, pieces in late:
+        if (filled := template.fill(pieces, read)) is None:
+            return None
+        tags += tuple(filled)
+    return tags
+
+
+def changed(ticket: Ticket, result: Any) -> Drop:
+    """What a write changed, now that its result is there."""
+    if ticket.late_tags is None:
+        return ticket.drop
+    drop: Drop = ticket.late_tags[0]
+    read = results.reader(result)
+    for template, pieces in ticket.late_tags[1]:
+        drop |= template.drop(pieces, read)
+    return drop
+
+
+class Rules(dict[Any, Rule]):
+    """Rules by tool name, or by `(name, readOnlyHint, other name)`; each is resolved once."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def __missing__(self, key: Any) -> Rule:
+        if len(self) >= _MAX_RULES:
+            self.clear()
+        rule = self[key] = self._resolve(*key) if isinstance(key, tuple) else self._resolve(key)
+        return rule
+
+    def needs_hint(self, tool: str) -> bool:
+        """Whether the server's `readOnlyHint` could change this tool's rule."""
+        config = self._config
+        return not (_exact(config.cacheable_tools, [tool]) or _find(config.writing_tools, [tool]))
+
+    def declare(self, tool: str, read: Mapping[str, Any] | None, invalidates: Any) -> Rule:
+        """The rule of a decorated function: the config's, under the options given in code."""
+        config = self._config
+        write = _find(config.writing_tools, [tool])
+        if invalidates is not None:
+            write = WriteConfig(name=tool, invalidates=invalidates)
+        if read is None:
+            return Rule(tool, config, None, write or WriteConfig(name=tool))
+        base = _find(config.cacheable_tools, [tool])
+        options = base.model_dump(exclude_unset=True) if base else {}
+        merged = ReadConfig.model_validate({**options, **read, "name": tool})
+        return Rule(tool, config, merged, write or self._unlisted())
+
+    def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
+        config, names = self._config, [tool] if alias is None else [tool, alias]
+        write = _find(config.writing_tools, names)
+        read = _exact(config.cacheable_tools, names)
+        if read is None and write is None and hint is not False:
+            never_first = sorted(config.cacheable_tools, key=lambda read: read.ttl_seconds != 0)
+            read = _find(never_first, names)
+            if read is None and hint and config.read_only:
+                read = ReadConfig(name="*")
+        if read is not None:
+            allowed = config.tool_names is None or any(
+                _matches(glob, names) for glob in config.tool_names
+            )
+            bypass = "" if allowed else "not chosen"
+            return Rule(tool, config, read, write or self._unlisted(), bypass)
+        if write is not None:
+            return Rule(tool, config, None, write)
+        if hint:
+            return Rule(tool, config, None, None, "not chosen")
+        return Rule(tool, config, None, self._unlisted(), "unlisted")
+
+    def _unlisted(self) -> WriteConfig | None:
+        return WriteConfig(name="*") if self._config.unlisted_tools == "flush" else None
+
+
+def _matches(pattern: str, names: list[str]) -> bool:
+    return pattern in names or (is_glob(pattern) and any(fnmatchcase(n, pattern) for n in names))
+
+
+def _exact(rules: Iterable[_Named], names: list[str]) -> _Named | None:
+    return next((rule for name in names for rule in rules if rule.name == name), None)
+
+
+def _find(rules: Iterable[_Named], names: list[str]) -> _Named | None:
+    return _exact(rules, names) or next((r for r in rules if _matches(r.name, names)), None)
