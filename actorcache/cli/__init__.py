@@ -1,0 +1,24 @@
+"""The command line. Each command imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from actorcache.cli import call, check, proxy
+
+app = typer.Typer(
+    help="A cache for AI agents' tool calls that knows about writes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(options_metavar="[OPTIONS] -- COMMAND...")(proxy.proxy)
+app.command(epilog="End with the server's command: -- COMMAND...")(call.call)
+app.command()(check.check)
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    cut = words.index("--") if "--" in words else len(words)
+    app(words[:cut], prog_name="actorcache", obj=words[cut + 1 :])

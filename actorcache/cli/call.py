@@ -1,0 +1,97 @@
+import json
+import os
+import sys
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from actorcache.cli import options
+from actorcache.cli.terminal import fail, printable
+
+if TYPE_CHECKING:
+    from actorcache.engine import Engine
+    from actorcache.mcp.stdio.client import Client
+
+
+def call(
+    context: typer.Context,
+    tool: Annotated[str, typer.Argument(metavar="TOOL")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME=TEXT | NAME:=JSON]...")
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Call it this often.")] = 1,
+    config: options.ConfigFile = None,
+    cache: options.Cache = None,
+    read_only: options.ReadOnly = False,
+    ttl: options.Ttl = None,
+    loop: options.EventLoop = options.Loop.asyncio,
+) -> None:
+    """Call a tool through the proxy, and show which calls hit."""
+    import anyio
+
+    from actorcache.cli.running import run
+    from actorcache.engine import Engine
+    from actorcache.mcp.stdio.client import connect
+    from actorcache.mcp.stdio.proxy import relay
+    from actorcache.mcp.upstream import one_server
+
+    params = {"name": tool, "arguments": dict(map(_argument, words or ()))}
+    engine = Engine(one_server(options.load(config, cache, read_only, ttl)))
+
+    async def main() -> int:
+        (requests, to_proxy), (from_proxy, responses) = os.pipe(), os.pipe()
+        async with engine.running(), anyio.create_task_group() as tasks:
+            tasks.start_soon(relay, engine, child, requests, responses)
+            async with connect(from_proxy, to_proxy) as client:
+                result = await _repeat(client, engine, params, repeat)
+            os.close(to_proxy)
+            print(_text(result), flush=True)
+        return 1 if result.get("isError") else 0
+
+    with options.start(context.obj) as child:
+        run(main, loop)
+
+
+async def _repeat(
+    client: "Client", engine: "Engine", params: dict[str, Any], times: int
+) -> dict[str, Any]:
+    from contextlib import suppress
+
+    from actorcache.mcp.stdio.client import RequestFailed
+
+    with suppress(RequestFailed):
+        await client.tools()  # As any client does, so that the first call is timed alone.
+    counters = engine.owner.state.counters[params["name"]]
+    for number in range(1, times + 1):
+        hits, misses, reasons = counters.hits, counters.misses, counters.bypass_reasons.copy()
+        start = perf_counter()
+        result = await client.request("tools/call", params)
+        milliseconds = (perf_counter() - start) * 1000
+        await engine.owner.drained()
+        kind = "hit" if counters.hits > hits else "miss" if counters.misses > misses else "bypass"
+        why = next(iter(counters.bypass_reasons - reasons), "not chosen")
+        note = f"  ({why})" if kind == "bypass" else ""
+        print(f"{number}  {kind:<6} {milliseconds:8.2f} ms{note}", file=sys.stderr)
+    return result
+
+
+def _argument(word: str) -> tuple[str, Any]:
+    name, equals, value = word.partition("=")
+    if not equals or not name.removesuffix(":"):
+        fail(f"{word!r} is not an argument; write name=text or name:=json")
+    try:
+        parsed = json.loads(value) if name.endswith(":") else value
+        json.dumps([name, parsed], allow_nan=False, ensure_ascii=False).encode()
+    except ValueError as error:
+        fail(f"{word!r} is not valid JSON ({error}); for plain text, write name=text")
+    return name.removesuffix(":"), parsed
+
+
+def _text(result: dict[str, Any]) -> str:
+    blocks = result.get("content")
+    texts = [
+        block["text"] if isinstance(block, dict) and "text" in block else json.dumps(block)
+        for block in (blocks if isinstance(blocks, list) and blocks else [result])
+    ]
+    return printable("\n".join(map(str, texts)), keep="\n\t")

@@ -1,0 +1,86 @@
+"""The options of the commands that run a cache."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from actorcache.cli.terminal import fail
+from actorcache.mcp.stdio.child import Child
+
+if TYPE_CHECKING:
+    from actorcache.config import Config
+
+
+class Loop(StrEnum):
+    asyncio = "asyncio"
+    trio = "trio"
+
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Rules, as YAML or JSON. Flags override it."),
+]
+Cache = Annotated[
+    list[str] | None,
+    typer.Option("--cache", metavar="GLOB[=TTL]", help="Cache these tools. Repeatable."),
+]
+ReadOnly = Annotated[
+    bool, typer.Option("--read-only", help="Cache each tool that its server marks read-only.")
+]
+Ttl = Annotated[
+    str | None,
+    typer.Option("--ttl", metavar="TTL", help="The default lifetime: seconds, or 90s, 5m, 1h."),
+]
+EventLoop = Annotated[Loop, typer.Option("--loop", help="The event loop.")]
+
+
+def start(command: list[str]) -> Child:
+    if not command:
+        fail("give the server's command after '--', as in: -- mcp-server-git")
+    try:
+        return Child(command)
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError)
+        why = "command not found" if missing else error.strerror
+        fail(f"can't start {command[0]!r}: {why}", 127 if missing else 126)
+
+
+def load(
+    file: Path | None,
+    cache: list[str] | None = None,
+    read_only: bool = False,
+    ttl: str | None = None,
+) -> "Config":
+    from actorcache.config import Config, ConfigError
+
+    try:
+        config = Config() if file is None else Config.load(file)
+        settings = config.model_dump(exclude_unset=True)
+        if read_only:
+            settings["read_only"] = True
+        if ttl is not None:
+            settings["ttl"] = _duration("--ttl", ttl)
+        reads: list[dict[str, Any]] = list(settings.get("cacheable_tools", ()))
+        for flag in reversed(cache or ()):
+            name, equals, lifetime = flag.partition("=")
+            read = next((read for read in reads if read["name"] == name), None)
+            if read is None:
+                reads.insert(0, read := {"name": name})
+            if equals:
+                read["ttl_seconds"] = _duration(f"--cache {name}", lifetime)
+            if config.tool_names is not None:
+                settings["tool_names"] = (*settings["tool_names"], name)
+        return Config(**settings | {"cacheable_tools": reads})
+    except ConfigError as error:
+        fail(str(error))
+
+
+def _duration(flag: str, text: str) -> float:
+    from actorcache.config import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        fail(f"{flag}: {error}")

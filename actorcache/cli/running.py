@@ -1,0 +1,41 @@
+"""Run a command's main task on the chosen loop."""
+
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from actorcache.cli.terminal import fail
+from actorcache.mcp.stdio.client import RequestFailed
+from actorcache.mcp.stdio.proxy import ServerEnded
+
+
+def run(main: Callable[[], Awaitable[int | None]], loop: str) -> None:
+    """Exits with the status that `main` returns, or as a shell would on a signal."""
+    status: int | None = None
+    failure: Exception | None = None
+
+    async def watch(scope: anyio.CancelScope) -> None:
+        nonlocal status
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            status = 128 + await anext(signals)
+            scope.cancel()
+
+    async def supervise() -> None:
+        nonlocal status, failure
+        async with anyio.create_task_group() as tasks:
+            if sys.platform != "win32":
+                tasks.start_soon(watch, tasks.cancel_scope)
+            try:
+                status = await main()
+            except* (ServerEnded, RequestFailed) as group:
+                failure = group
+            tasks.cancel_scope.cancel()
+
+    anyio.run(supervise, backend=loop)
+    while isinstance(failure, ExceptionGroup):
+        failure = failure.exceptions[0]
+    if failure is not None:
+        fail(str(failure), failure.status if isinstance(failure, ServerEnded) else 1)
+    raise SystemExit(status or 0)

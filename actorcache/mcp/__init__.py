@@ -1,0 +1,1 @@
+"""The cache in front of an MCP server."""

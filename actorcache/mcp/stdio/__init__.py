@@ -1,0 +1,1 @@
+"""The proxy between a client's pipes and a server's."""

@@ -1,0 +1,72 @@
+"""The server's process. This module imports little, so that the server starts first."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+GRACE = 2.0
+
+# If we are killed outright, this reads the end of its input, and ends the server's group for us.
+_WATCHDOG = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
+
+
+class Child:
+    """A command in a process group of its own, since `npx` and `uvx` start a further process."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        """Raises OSError if the command can't start."""
+        self.command = list(command)
+        self.process = subprocess.Popen(
+            [shutil.which(command[0]) or command[0], *command[1:]],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+        assert self.process.stdin is not None and self.process.stdout is not None
+        self.stdin, self.stdout = self.process.stdin, self.process.stdout
+        self._watchdog = None
+        with suppress(OSError):
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, str(self.process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.end()
+        self.stdin.close()
+        self.stdout.close()
+
+    def end(self, patience: float = 0.0) -> int | None:
+        """Wait, then SIGTERM, then SIGKILL. Returns the exit status if it ended by itself."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        status = self.process.poll()
+        watchdog, self._watchdog = self._watchdog, None
+        if status is None or watchdog is not None:
+            self._signal(kill=False)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(GRACE)
+            self._signal(kill=True)
+            self.process.wait()
+        if watchdog is not None:
+            watchdog.kill()
+            watchdog.communicate()
+        return status
+
+    def _signal(self, *, kill: bool) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self.process.kill()
+            else:
+                os.killpg(self.process.pid, signal.SIGKILL if kill else signal.SIGTERM)

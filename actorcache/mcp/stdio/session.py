@@ -1,0 +1,310 @@
+"""One client's conversation with one server: which messages are answered, and which relayed."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable
+from itertools import count
+from os import urandom
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Raw, Struct
+
+from actorcache.caller import Origin
+from actorcache.core.drops import EVERYTHING
+from actorcache.core.ticket import Join, Stage
+from actorcache.engine import Hit
+from actorcache.keys import encode
+from actorcache.log import log
+from actorcache.mcp import wire
+from actorcache.mcp.stdio.framing import Oversized
+from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, Call, Upstream
+
+MAX_OPEN = 10_000  # Requests at the server. Beyond it, the oldest is no longer followed.
+MAX_PARKED = 32 * 2**20  # Bytes of requests that wait here. Beyond it, no more do.
+USER_KEYS = ("user", "openai/subject", "openai/organization")
+_TOO_LARGE = f"the message is over actorcache's limit of {wire.MAX_MESSAGE >> 20} MiB"
+
+Send = Callable[[bytes], Awaitable[None]]
+
+
+class _Open(Struct):
+    """A request that the server has not answered."""
+
+    id: Raw
+    call: Call | None
+    cancelled: bool = False
+    reply: Callable[[Raw | None], None] | None = None  # The proxy's own: the client never sees it.
+    twins: int = 0  # How many open requests share this id, so that answers can't be told apart.
+
+
+class Session:
+    """`from_client` and `from_server` are each called by one task, so messages keep order."""
+
+    def __init__(self, upstream: Upstream, to_client: Send, to_server: Send, tasks: TaskGroup):
+        self._upstream = upstream
+        self._to_client, self._to_server = to_client, to_server
+        self._tasks = tasks
+        self._user_keys = (*USER_KEYS, *upstream.engine.config.user_meta_keys)
+        self._open: dict[Hashable, _Open] = {}
+        self._waiting: dict[anyio.CancelScope, Raw] = {}  # For an equal read, by request id.
+        self._backlog: deque[tuple[bytes, Any]] = deque()  # Behind a listing of the tools.
+        self._parked = 0
+        self._unparked = anyio.Event()
+        self._ids = (f"actorcache-{key}-{n}" for key in [urandom(4).hex()] for n in count())
+        self._roots_ids: deque[Hashable] = deque(maxlen=64)
+        self._handshake: Any = None
+        self._roots: Any = None
+        self._plain = Origin()
+
+    @property
+    def is_busy(self) -> bool:
+        return any(not (item.cancelled or item.reply) for item in self._open.values())
+
+    async def unparked(self, level: int = 0) -> None:
+        """Wait until the requests that wait here have been answered or relayed."""
+        while self._parked > level:
+            await self._unparked.wait()
+
+    async def fail(self, text: str) -> None:
+        """The server is gone: answer every request that is left."""
+        ids = list(self._waiting.values())
+        for scope in self._waiting:
+            scope.cancel()
+        for _, parsed in self._backlog:
+            ids += [message.id for message in _each(parsed) if message.id and message.method]
+        self._backlog.clear()
+        for key in list(self._open):
+            await self._give_up(key, text)
+        for id in ids:
+            await self._refuse(id, wire.INTERNAL_ERROR, text)
+
+    # From the client
+
+    async def from_client(self, line: bytes | Oversized) -> None:
+        if isinstance(line, Oversized):
+            await self._refuse(line.id, wire.INVALID_REQUEST, _TOO_LARGE)
+            return
+        parsed = wire.parse(line)
+        # The server may need a response of the client's before it can list its tools.
+        if self._backlog and (isinstance(parsed, list) or parsed.method):
+            self._backlog.append((line, parsed))
+            self._park(len(line))
+            await self.unparked(MAX_PARKED)
+        elif unlisted := await self._client_sent(line, parsed):
+            self._backlog.append((line, parsed))
+            self._park(len(line))
+            self._tasks.start_soon(self._work_off_backlog, unlisted)
+
+    async def _client_sent(
+        self, line: bytes, parsed: wire.Message | list[wire.Message], *, listed: bool = False
+    ) -> Call | None:
+        """Returns a call that can't be looked up before the tools have been listed."""
+        upstream = self._upstream
+        if isinstance(parsed, list) or not (parsed.id and parsed.method):
+            relay = [await self._note(message) for message in _each(parsed)]
+            if any(relay) or isinstance(parsed, list):
+                await self._to_server(line)
+            return None
+        if (call := upstream.read(parsed)) is not None:
+            origin = self._origin(call)
+            if not listed and upstream.needs_tools(call, origin):
+                return call
+            join = Join.REPORT if self._parked < MAX_PARKED else Join.RUN
+            if (hit := await upstream.lookup(call, origin, join)) is not None:
+                await self._answer(parsed.id, call, hit)
+                return None
+            if call.ticket is not None and call.ticket.stage is Stage.NEW:
+                scope = anyio.CancelScope()
+                self._waiting[scope] = parsed.id
+                self._park(len(line))
+                self._tasks.start_soon(self._wait, scope, line, call, origin)
+                return None
+        await self._opened(_Open(parsed.id.copy(), call))
+        await self._to_server(line)
+        return None
+
+    async def _note(self, message: wire.Message) -> bool:
+        """Take note of a message that is never answered here. Returns whether to relay it."""
+        upstream = self._upstream
+        if not message.method:
+            if wire.id_key(message.id) in self._roots_ids:
+                self._roots_ids.remove(wire.id_key(message.id))
+                await self._roots_are(wire.fields(message.result) or None)
+        elif message.method == "notifications/cancelled" and message.params:
+            return await self._cancel((wire.fields(message.params) or {}).get("requestId"))
+        elif message.method == "notifications/roots/list_changed":
+            await upstream.roots_changed()
+        else:
+            if (call := upstream.read(message, alone=False)) is not None:
+                await upstream.lookup(call, self._origin(call))
+            if message.id:
+                await self._opened(_Open(message.id.copy(), call))
+            elif call is not None and message.method == "tools/call":
+                await upstream.lost(call)
+            elif call is not None:
+                await upstream.answered(call, None)
+        return True
+
+    def _origin(self, call: Call) -> Origin:
+        if call.method == "initialize":
+            self._handshake = [call.extras.get("protocolVersion"), call.extras.get("capabilities")]
+            self._plain = Origin(variant=encode((self._handshake, self._roots)))
+        if not (meta := call.meta):
+            return self._plain
+        variant = self._plain.variant
+        if REVISION in meta or CAPABILITIES in meta:
+            variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
+        who = {key: meta[key] for key in self._user_keys if key in meta}
+        return Origin(credentials=encode((who,)) if who else b"", variant=variant)
+
+    async def _roots_are(self, roots: Any) -> None:
+        if roots != self._roots or roots is None:
+            self._roots = roots
+            self._plain = Origin(variant=encode((self._handshake, roots)))
+            await self._upstream.roots_changed()
+
+    async def _answer(self, id: Raw, call: Call, hit: Hit) -> None:
+        await self._to_client(wire.response(id, hit.result, b"\n"))
+        if hit.refresh is not None:
+            await self._ask(call, lambda _: None)
+
+    async def _wait(
+        self, scope: anyio.CancelScope, line: bytes, call: Call, origin: Origin
+    ) -> None:
+        call.ticket = hit = None
+        with scope:
+            hit = await self._upstream.lookup(call, origin)
+        id = self._waiting.pop(scope)
+        if scope.cancel_called:
+            await self._upstream.lost(call, cancelled=True)
+        elif hit is not None:
+            await self._answer(id, call, hit)
+        else:
+            await self._opened(_Open(id.copy(), call))
+            await self._to_server(line)
+        self._park(-len(line))
+
+    async def _work_off_backlog(self, unlisted: Call | None) -> None:
+        while self._backlog:
+            if unlisted is not None:
+                await self._upstream.list_tools(unlisted, self._origin(unlisted), self._fetch)
+            if self._backlog:
+                line, parsed = self._backlog[0]
+                unlisted = await self._client_sent(line, parsed, listed=unlisted is not None)
+            if unlisted is None and self._backlog:
+                self._park(-len(self._backlog.popleft()[0]))
+
+    def _park(self, size: int) -> None:
+        self._parked += size
+        if size < 0:
+            unparked, self._unparked = self._unparked, anyio.Event()
+            unparked.set()
+
+    async def _cancel(self, id: Any) -> bool:
+        key = wire.id_key(Raw(wire.encode(id)))
+        if (item := self._open.get(key)) is not None:
+            item.cancelled = True
+            if item.call is not None:
+                await self._upstream.lost(item.call, cancelled=True)
+            return True
+        for scope, waiting in self._waiting.items():
+            if wire.id_key(waiting) == key:
+                scope.cancel()
+                return False  # The server has never heard of it.
+        return True
+
+    # To the server
+
+    async def _opened(self, item: _Open) -> None:
+        first = self._open.setdefault(wire.id_key(item.id), item)
+        unfollowed = []
+        if first is not item:
+            first.twins, first.cancelled = (first.twins or 1) + 1, False
+            unfollowed = [first, item]
+        elif len(self._open) > MAX_OPEN:
+            unfollowed = [self._open.pop(next(iter(self._open)))]
+        for other in unfollowed:
+            if (call := other.call) is not None:
+                other.call = None
+                await self._upstream.lost(call)
+
+    async def _ask(self, call: Call, reply: Callable[[Raw | None], None]) -> None:
+        id = Raw(wire.encode(next(self._ids)))
+        await self._opened(_Open(id, call, reply=reply))
+        await self._to_server(wire.request(id, call.method, call.again()) + b"\n")
+
+    async def _fetch(self, call: Call) -> Raw | None:
+        done, results = anyio.Event(), list[Raw | None]()
+
+        def reply(result: Raw | None) -> None:
+            results.append(result)
+            done.set()
+
+        await self._ask(call, reply)
+        await done.wait()
+        return results[0]
+
+    # From the server
+
+    async def from_server(self, line: bytes | Oversized) -> None:
+        if isinstance(line, Oversized):
+            log("warning", "discarded a message from the server", why=_TOO_LARGE)
+            if line.id is not None and (key := wire.id_key(line.id)) in self._open:
+                await self._give_up(key, _TOO_LARGE)
+            return
+        parsed = wire.parse(line)
+        messages = _each(parsed)
+        for message in messages:
+            if not message.method:
+                replacement = await self._responded(message)
+                if replacement is not None and len(messages) == 1:
+                    line = replacement
+            elif not message.id:
+                await self._upstream.notified(message)
+            elif message.method == "roots/list":
+                self._roots_ids.append(wire.id_key(message.id))
+            elif message.method in INPUT_METHODS:
+                # Over stdio nothing says which call the question belongs to.
+                for item in self._open.values():
+                    if item.call is not None:
+                        self._upstream.keep_out(item.call, "asked for input")
+        if line:
+            await self._to_client(line)
+
+    async def _responded(self, message: wire.Message) -> bytes | None:
+        """Returns what to send in the response's place, if anything."""
+        key = wire.id_key(message.id)
+        item = self._open.get(key)
+        if item is None or item.twins:
+            # This may be the end of a write that is no longer followed.
+            await self._upstream.engine.invalidate(EVERYTHING)
+            if item is not None:
+                item.twins -= 1
+                if not item.twins:
+                    del self._open[key]
+            return None
+        del self._open[key]
+        stale = item.call and await self._upstream.answered(item.call, message.result)
+        if item.reply is not None:
+            item.reply(message.result)
+            return b""
+        return wire.response(item.id, stale.result, b"\n") if stale else None
+
+    async def _give_up(self, key: Hashable, text: str) -> None:
+        if (item := self._open.pop(key, None)) is None:
+            return
+        stale = item.call and await self._upstream.lost(item.call)
+        if item.reply is not None:
+            item.reply(None)
+        elif stale:
+            await self._to_client(wire.response(item.id, stale.result, b"\n"))
+        elif not item.cancelled:
+            await self._refuse(item.id, wire.INTERNAL_ERROR, text)
+
+    async def _refuse(self, id: Raw | None, code: int, text: str) -> None:
+        await self._to_client(wire.error(id, code, text) + b"\n")
+
+
+def _each(parsed: wire.Message | list[wire.Message]) -> list[wire.Message]:
+    return parsed if isinstance(parsed, list) else [parsed]
