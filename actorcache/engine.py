@@ -168,7 +168,9 @@ class Engine:
             if ticket.bypass:
                 task = outcome is Outcome.TASK
                 message = (
-                    m.Doubt(ticket) if task else m.Commit(ticket, rules.changed(ticket, result))
+                    m.Doubt(ticket, self.clock())
+                    if task
+                    else m.Commit(ticket, rules.changed(ticket, result))
                 )
             elif outcome is not Outcome.ANSWER:
                 message = m.Reject(ticket, outcome.value)
@@ -176,10 +178,12 @@ class Engine:
                 message = m.Reject(ticket, "unfilled tag", supersedes=True)
             elif (value := freeze(result)) is not None:
                 loaded = Loaded(value, key or ticket.key, tags, terms or ticket.terms)
-                message = m.Store(ticket, loaded)
+                message = m.Store(ticket, loaded, self.clock())
         except Exception:  # A result that can't even be read gets the cautious message above.
             pass
         self._settle(ticket, message)
+        if type(message) is m.Store and self.owner.will_evict:
+            await self.owner.drained()  # Or this caller's next hit could come from the victim.
         return outcome
 
     async def abandon(self, ticket: Ticket, unknown: bool | None = None) -> Hit | None:
@@ -191,7 +195,9 @@ class Engine:
         cancelled = _is_cancellation(error)
         if ticket.bypass:
             unknown = unknown or cancelled or _is_silence(error)
-            self._settle(ticket, m.Doubt(ticket) if unknown else m.Commit(ticket, ticket.drop))
+            self._settle(
+                ticket, m.Doubt(ticket, self.clock()) if unknown else m.Commit(ticket, ticket.drop)
+            )
             return None
         if cancelled:
             self.withdraw(ticket)

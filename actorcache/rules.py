@@ -17,7 +17,6 @@ from actorcache.log import log
 from actorcache.paths import ABSENT, reach
 from actorcache.tags import Pieces, Template, call_tag, is_glob, user_tag
 
-_MAX_RULES = 4096
 _Named = TypeVar("_Named", ReadConfig, WriteConfig)
 
 
@@ -159,11 +158,13 @@ def changed(ticket: Ticket, result: Any) -> Drop:
 class Rules(dict[Any, Rule]):
     """Rules by tool name, or by `(name, readOnlyHint, other name)`; each is resolved once."""
 
+    limit = 4096  # Callers choose the names.
+
     def __init__(self, config: Config) -> None:
         self._config = config
 
     def __missing__(self, key: Any) -> Rule:
-        if len(self) >= _MAX_RULES:
+        if len(self) >= self.limit:
             self.clear()
         rule = self[key] = self._resolve(*key) if isinstance(key, tuple) else self._resolve(key)
         return rule

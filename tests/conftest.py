@@ -1,4 +1,14 @@
+from contextlib import AsyncExitStack
+
+import anyio
 import pytest
+from hypothesis import settings
+
+from actorcache import Config, ToolCache
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", deadline=None, database=None, max_examples=20_000)
+settings.load_profile("quick")
 
 
 class Clock:
@@ -11,6 +21,23 @@ class Clock:
         return self.now
 
 
+class Tool:
+    """Returns or raises `result`; without one, returns the number of the run."""
+
+    def __init__(self, *result, held=False):
+        self.result = result
+        self.runs = 0
+        self.release = anyio.Event() if held else None
+
+    async def __call__(self):
+        self.runs = run = self.runs + 1
+        if self.release:
+            await self.release.wait()
+        if self.result and isinstance(self.result[0], BaseException):
+            raise self.result[0]
+        return self.result[0] if self.result else run
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
@@ -19,3 +46,14 @@ def anyio_backend(request):
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture
+async def make(clock):
+    """Starts caches with the given settings, on the test's clock."""
+    async with AsyncExitStack() as caches:
+
+        async def make(**settings):
+            return await caches.enter_async_context(ToolCache(Config(**settings), clock=clock))
+
+        yield make

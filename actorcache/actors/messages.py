@@ -6,7 +6,14 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from actorcache.core.drops import Drop
+from actorcache.core.entry import Entry
 from actorcache.core.ticket import Loaded, Ticket
+
+
+class Hits(Struct, frozen=True):
+    """These entries were served straight from the index."""
+
+    entries: list[Entry]
 
 
 class Lookup(Struct, frozen=True):
@@ -24,6 +31,7 @@ class Fallback(Struct, frozen=True):
 class Store(Struct, frozen=True):
     ticket: Ticket
     loaded: Loaded
+    at: float  # The owner may hear of it much later, if the event loop is blocked.
 
 
 class Reject(Struct, frozen=True):
@@ -51,6 +59,7 @@ class Doubt(Struct, frozen=True):
     """A write's outcome is unknown."""
 
     ticket: Ticket
+    at: float
 
 
 class Invalidate(Struct, frozen=True):
@@ -65,11 +74,21 @@ class Sweep(Struct, frozen=True):
 
 
 class Drain(Struct, frozen=True):
-    """Count the batch of hits. The reply says that all earlier messages were handled."""
+    """The reply says that all earlier hits and messages have been handled."""
 
     reply: Callable[[], None] | None = None
 
 
 Message: TypeAlias = (
-    Lookup | Fallback | Store | Reject | Withdraw | Commit | Doubt | Invalidate | Sweep | Drain
+    Hits
+    | Lookup
+    | Fallback
+    | Store
+    | Reject
+    | Withdraw
+    | Commit
+    | Doubt
+    | Invalidate
+    | Sweep
+    | Drain
 )

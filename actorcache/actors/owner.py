@@ -4,6 +4,7 @@ from collections import deque
 from math import inf
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from actorcache.actors import messages as m
 from actorcache.clock import Clock
@@ -26,6 +27,12 @@ class Owner:
         self._clock = clock
         self._outdating: set[int] = set()
         self._sweeping = False
+        self._incoming = self._incoming_bytes = 0
+
+    @property
+    def will_evict(self) -> bool:
+        """Whether the stores that are in the channel need more room than there is."""
+        return not self.state.has_room(self._incoming, self._incoming_bytes)
 
     def start(self) -> None:
         """Accept messages from now on; `run` must follow."""
@@ -44,6 +51,11 @@ class Owner:
         if not self.running:
             self._refuse(message)
             return
+        if self.hits:  # They came first, and the order of use must say so.
+            self._send.send_nowait(m.Hits(self._take_hits()))
+        if type(message) is m.Store:
+            self._incoming += 1
+            self._incoming_bytes += message.loaded.size
         if outdates:
             self.open = False
             self._outdating.add(id(message))
@@ -53,6 +65,7 @@ class Owner:
         """Wait until the state shows every hit and message so far."""
         done = anyio.Event()
         self.send(m.Drain(done.set))
+        await checkpoint_if_cancelled()  # asyncio would let a prompt reply beat the cancellation.
         await done.wait()
 
     async def run(self) -> None:
@@ -71,7 +84,7 @@ class Owner:
                 self._take(batch, inf)
                 for message in batch:
                     self._refuse(message)
-                self._count_hits()
+                self.state.count_hits(self._take_hits())
                 self.state.close()
                 self._wake()
 
@@ -84,7 +97,6 @@ class Owner:
 
     def _handle_all(self, batch: deque[m.Message]) -> None:
         state, now = self.state, self._clock()
-        self._count_hits()
         state.lapse(now)
         while batch:
             self._handle(batch[0], now)
@@ -102,7 +114,11 @@ class Owner:
             case m.Lookup():
                 state.lookup(message.ticket, now)
             case m.Store():
-                state.store(message.ticket, message.loaded, now)
+                self._incoming -= 1
+                self._incoming_bytes -= message.loaded.size
+                state.store(message.ticket, message.loaded, message.at)
+            case m.Hits():
+                state.count_hits(message.entries)
             case m.Commit():
                 state.commit(message.ticket, message.drop)
             case m.Reject():
@@ -110,7 +126,7 @@ class Owner:
             case m.Withdraw():
                 state.withdraw(message.ticket, now)
             case m.Doubt():
-                state.doubt(message.ticket, now)
+                state.doubt(message.ticket, message.at)
             case m.Fallback():
                 state.fallback(message.ticket, now)
             case m.Invalidate():
@@ -134,9 +150,9 @@ class Owner:
             case m.Drain() if message.reply:
                 message.reply()
 
-    def _count_hits(self) -> None:
-        if hits := self.hits:  # Other threads may be appending.
-            self.state.count_hits([hits.popleft() for _ in range(len(hits))])
+    def _take_hits(self) -> list[Entry]:
+        take = self.hits.popleft  # One at a time, since other threads may be appending.
+        return [take() for _ in range(len(self.hits))]
 
     def _wake(self) -> None:
         for ticket in self.state.ready:

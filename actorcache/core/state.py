@@ -151,7 +151,7 @@ class State:
             loaded.key,
             value.data,
             value.thaw,
-            value.size + len(loaded.key),
+            loaded.size,
             loaded.tags,
             loaded.terms,
             # A late result may have been loaded long ago.
@@ -203,6 +203,12 @@ class State:
                 heir.waiters = waiters
                 break
 
+    def has_room(self, count: int, size: int) -> bool:
+        return (
+            len(self.entries.index) + count <= self._max_entries
+            and self.entries.bytes + size <= self._max_bytes
+        )
+
     def _admit(self, entry: Entry) -> str:
         """Keep an entry, or say why not."""
         if self._log.touched(entry.tags, entry.began):
@@ -214,9 +220,7 @@ class State:
         if entry.size > self._max_bytes or not self._max_entries:
             return "too large"
         entries = self.entries
-        while (
-            len(entries.index) >= self._max_entries or entries.bytes + entry.size > self._max_bytes
-        ):
+        while not self.has_room(1, entry.size):
             victim = entries.policy.victim()
             self._remove(victim)
             victim.counters.evictions += 1

@@ -70,3 +70,7 @@ class Loaded(Struct, frozen=True):
     key: bytes
     tags: Tags
     terms: Terms
+
+    @property
+    def size(self) -> int:
+        return len(self.key) + self.value.size

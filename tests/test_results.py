@@ -1,0 +1,66 @@
+"""What is stored, and what a hit gives back."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import pytest
+from mcp import types
+
+from tests.conftest import Tool
+
+
+@dataclass
+class Point:
+    x: list
+
+
+TEXT = types.TextContent(type="text", text="hi")
+IMAGE = {"type": "image", "data": "YQ==", "mimeType": "image/png"}
+KEPT = [
+    *(None, "", 0, [], False, b"a", 1.0, (1, [2]), {1: {2}}, [datetime.now(UTC)], Point([1])),
+    OrderedDict(b=1, a=2),
+    {"content": [IMAGE], "structuredContent": {"a": 1}, "_meta": {"b": 2}, "unknown": 3},
+    types.CallToolResult(content=[TEXT]),
+    {"resultType": "vector", "task": {"taskId": "buy milk"}},
+]
+
+
+@pytest.mark.parametrize("result", KEPT, ids=lambda result: type(result).__name__)
+async def test_a_hit_equals_the_first_answer_types_included(make, result):
+    cache, tool = await make(cacheable_tools=["read"]), Tool(result)
+    await cache.call("read", {}, tool)
+    assert (repr(await cache.call("read", {}, tool)), tool.runs) == (repr(result), 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda items: {"x": items}, lambda items: Point(items)])
+async def test_changing_a_result_or_the_arguments_leaves_later_hits_alone(make, wrap):
+    cache, arguments = await make(cacheable_tools=["read"]), {"q": [1]}
+    for _ in range(3):
+        result = await cache.call("read", arguments, Tool(wrap([1])))
+        assert result == wrap([1])
+        (result["x"] if isinstance(result, dict) else result.x).append(2)
+    arguments["q"].append(2)
+    assert await cache.call("read", {"q": [1]}, Tool()) == wrap([1])
+
+
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        ({"isError": True, "content": []}, "failed"),
+        (types.CallToolResult(content=[TEXT], is_error=True), "failed"),
+        ({"resultType": "input_required"}, "incomplete"),
+        ({"resultType": "task", "taskId": "1"}, "task"),
+        (object(), "unencodable"),
+        ([threading.Lock()], "unencodable"),
+        (iter([1]), "unencodable"),
+        ("x" * 2000, "too large"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+async def test_what_is_not_stored_reaches_the_caller_and_is_counted(make, result, reason):
+    cache = await make(cacheable_tools=["read"], max_bytes=1000)
+    for _ in range(2):
+        assert await cache.call("read", {}, Tool(result)) is result
+    assert (await cache.snapshot()).not_stored == {reason: 2}
