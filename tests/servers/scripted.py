@@ -9,6 +9,9 @@ with requests of its own, which reach it through the proxy like any unknown meth
     script/set    {...}     replace `tools` or `version`
     script/reset            forget the runs
     script/exit   {status}  die
+
+While the proxy lists the tools, requests wait but responses pass. So a response with the id
+"script", whose result is `{method, params}`, steers the server too; it gets no answer.
 """
 
 import argparse
@@ -42,6 +45,8 @@ class Server:
         self.holds = Counter()
 
     def answer(self, message):
+        if message.get("id") == "script":
+            self.result(**message["result"])
         if "id" not in message or "method" not in message:
             return None
         method, params = message["method"], message.get("params") or {}

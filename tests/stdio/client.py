@@ -181,6 +181,10 @@ class LineClient:
         """Have the server send messages, or lines as they are."""
         self.request("script/say", lines=[as_line(sent) for sent in messages])
 
+    def steer(self, method, /, **params):
+        """Like `request`, but it passes while the proxy waits for its own list of the tools."""
+        self.send(message(id="script", result={"method": method, "params": params}))
+
     def release(self, id, text):
         """Have the server answer a held call, and see the answer arrive."""
         self.say(message(id=id, result=text_result(text)))

@@ -188,7 +188,7 @@ def test_the_config_chooses_the_key_fields(launch):
         assert client.call("plain", {"query": "secret"}) == f"plain run {n}"
     assert client.call("read", {"query": None}) == "read run 2"
     client.close()
-    assert len([line for line in client.stderr.splitlines() if "qeury" in line]) == 1
+    assert len([line for line in client.stderr.splitlines() if "plain" in line]) == 1
     assert "secret" not in client.stderr
 
 

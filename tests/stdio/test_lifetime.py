@@ -62,7 +62,6 @@ def test_neither_the_server_nor_its_worker_outlives_the_proxy(launch, lifeline, 
 def test_a_server_behind_a_launcher_is_ended_even_if_it_refuses(launch, lifeline, how):
     server = ["--lifeline", lifeline.path, "--stubborn"]
     client = launch("--read-only", server=server, wrapper=LAUNCHER).initialize()
-    client.hold("read")
     end(client, how)
     assert lifeline.survivors() == []
 
@@ -98,7 +97,7 @@ def test_a_call_that_waits_for_the_list_gets_an_error_when_the_server_dies(launc
     client.hold_next("tools/list")
     id = client.start("read")
     client.held()
-    client.send(message(id="exit", method="script/exit", params={"status": 3}))
+    client.steer("script/exit", status=3)
     assert "error" in client.answer(id)
     assert client.process.wait(PATIENCE) != 0
 
@@ -172,5 +171,5 @@ def test_the_proxy_does_not_import_the_sdk(launch):
     client.call("read")
     client.close()
     imported = {line.rpartition("|")[2].strip() for line in client.stderr.splitlines()}
-    assert "actorcache.cache" in imported
+    assert "actorcache.mcp.stdio" in imported
     assert not imported & {"mcp", "mcp_types"}

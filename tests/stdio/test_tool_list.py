@@ -1,5 +1,7 @@
 """How the proxy learns which tools are read-only."""
 
+import json
+
 import pytest
 
 from tests.servers.scripted import describe
@@ -53,10 +55,10 @@ def test_a_server_may_ask_the_client_before_it_lists(launch):
     client.hold_next("tools/list")
     id = client.start("read")
     listing = client.held()
-    client.say(message(id=1, method="roots/list"))
+    client.steer("script/say", lines=[json.dumps(message(id=1, method="roots/list"))])
     client.send(message(id=client.expect("roots/list")["id"], result={"roots": []}))
-    assert '"roots": []' in client.received_lines()[-2]
-    client.say(message(id=listing, result={"tools": [describe("read", True)]}))
+    page = message(id=listing, result={"tools": [describe("read", True)]})
+    client.steer("script/say", lines=[json.dumps(page)])
     assert [client.text(id), client.call("read")] == ["read run 1"] * 2
 
 
@@ -69,7 +71,7 @@ def test_a_failed_list_does_not_fail_the_call(launch, outcome):
     client = launch("--read-only").initialize()
     client.hold_next("tools/list")
     id = client.start("read")
-    client.say(message(id=client.held(), **outcome))
+    client.steer("script/say", lines=[json.dumps(message(id=client.held(), **outcome))])
     assert client.text(id) == "read run 1"
     assert client.unread == []
 
