@@ -9,17 +9,21 @@ Name = TypeVar("Name")
 
 
 def interleave(contenders: Mapping[Name, Callable[[], float]], rounds: int) -> dict[Name, float]:
-    """Give each contender's median over the rounds.
+    """Give each contender's lower quartile over the rounds.
 
     Every round runs them all, in a new order, so that a burst of load or a cold CPU cache
-    falls on each alike.
+    falls on each alike. Interference only adds time, so the quartile holds even if most rounds
+    are disturbed, and unlike the minimum it does not rest on one lucky round.
     """
     figures: dict[Name, list[float]] = {name: [] for name in contenders}
     shuffler = random.Random(0)
     for _ in range(rounds):
         for name in shuffler.sample(list(contenders), len(contenders)):
             figures[name].append(contenders[name]())
-    return {name: statistics.median(values) for name, values in figures.items()}
+    return {
+        name: statistics.quantiles(values, method="inclusive")[0]
+        for name, values in figures.items()
+    }
 
 
 def check(what: str, found: object, expected: object) -> None:

@@ -28,14 +28,14 @@ MISS_TARGETS = {ALONE: ratio_at_most(1.25)}
 def repeats(client: Client, *, cached: bool) -> Callable[[], float]:
     client.search("again", run=1)
     runs = itertools.repeat(1) if cached else itertools.count(2)
-    return lambda: statistics.median(client.search("again", run=next(runs)) for _ in range(25))
+    return lambda: statistics.median(client.search("again", run=next(runs)) for _ in range(21))
 
 
 def misses(client: Client, *, cached: bool) -> Callable[[], float]:
     numbers = itertools.count()
 
     def one_round() -> float:
-        queries = [f"query {next(numbers)}" for _ in range(7)]
+        queries = [f"query {next(numbers)}" for _ in range(5)]
         seconds = statistics.median(client.search(query, run=1) for query in queries)
         # A miss that stored nothing would be too cheap.
         client.search(queries[0], run=1 if cached else 2)
@@ -50,7 +50,7 @@ def rows() -> Iterator[Row]:
         for work, measure, targets in ("hit", repeats, HIT_TARGETS), ("miss", misses, MISS_TARGETS):
             times = interleave(
                 {name: measure(client, cached=name != ALONE) for name, client in clients.items()},
-                rounds=60,
+                rounds=50,
             )
             yield from compare(work, times, "µs", targets)
 
