@@ -51,7 +51,8 @@ def client(request, loop, idle_proxies, tmp_path_factory):
     """An initialized `--read-only` proxy with an empty cache.
 
     Starting one costs more than most tests, so it is handed on. A test that leaves a write
-    unanswered, or changes the server's tools, takes `launch` instead.
+    unanswered, or changes the server's tools, takes `launch` instead. The id of a request that
+    stays unanswered must be one that no other test uses.
     """
     client = idle_proxies.pop(loop, None)
     if client is None:
@@ -62,7 +63,10 @@ def client(request, loop, idle_proxies, tmp_path_factory):
     client.unread.clear()
     failures = request.session.testsfailed
     yield client
-    if request.session.testsfailed == failures:
-        idle_proxies[loop] = client
-    else:
-        client.close()
+    with contextlib.ExitStack() as stack:
+        stack.callback(client.close)
+        if request.session.testsfailed == failures:
+            # A proxy that has stopped storing would pass the next test of a flush for no reason.
+            assert client.call("last") == client.call("last"), "the proxy no longer caches"
+            idle_proxies[loop] = client
+            stack.pop_all()

@@ -57,11 +57,11 @@ def test_calls_sent_at_once_reach_the_server_in_order(client):
 
 def test_a_cancellation_does_not_overtake_its_call(client):
     client.hold_next()
-    cancel = message(method="notifications/cancelled", params={"requestId": "a"})
-    client.send(tool_call("a", "read"), cancel)
-    assert client.held() == "a"
+    cancel = message(method="notifications/cancelled", params={"requestId": "gone"})
+    client.send(tool_call("gone", "read"), cancel)
+    assert client.held() == "gone"
     lines = client.received_lines()
-    assert lines.index(json.dumps(tool_call("a", "read"))) < lines.index(json.dumps(cancel))
+    assert lines.index(json.dumps(tool_call("gone", "read"))) < lines.index(json.dumps(cancel))
 
 
 def test_a_message_may_arrive_in_pieces(client):
