@@ -1,0 +1,85 @@
+"""One caller of the real cache, by `call` or else by `lookup`, `store` and `abandon`."""
+
+import anyio
+
+from actorcache import Caller, Hit
+
+
+class ToolError(Exception):
+    pass
+
+
+class Client:
+    def __init__(self, cache, history, number, call, whole):
+        self.number, self.call, self.whole = number, call, whole
+        self.answers = []
+        self.started = self.ran = None
+        self.failed = False
+        self.scope = anyio.CancelScope()
+        self._cache, self._history = cache, history
+        self._caller = Caller(call.user, call.tenant, call.server)
+        self._ticket = self._result = None
+        self._finished = anyio.Event()
+
+    async def start(self, wait, refresh):
+        cache, call = self._cache, self.call
+        self.started = self._history.moment()
+        options = {"caller": self._caller if call.user else None, "refresh": refresh}
+        with self.scope:
+            if self.whole:
+                try:
+                    result = await cache.call(call.tool, call.arguments, self._tool, **options)
+                except ToolError:
+                    return
+                if result is self._result:
+                    result.get("run", []).clear()
+                else:
+                    self._answer(result)
+                return
+            found = await cache.lookup(call.tool, call.arguments, wait=wait, **options)
+            if isinstance(found, Hit):
+                self._answer(found.result)
+                found = found.refresh
+            if found is not None:
+                self._ticket, self.ran = found, self._history.moment()
+
+    async def _tool(self):
+        self.ran = self._history.moment()
+        await self._finished.wait()
+        if self._result is None:
+            raise ToolError
+        return self._result
+
+    async def finish(self, result):
+        """The tool returns this, or raises if it is None."""
+        self.failed = result is None or "isError" in result
+        if self.whole:
+            self._result = result
+            self._finished.set()
+        elif result is not None:
+            await self._cache.store(self._ticket, result)
+            result.get("run", []).clear()
+        elif stale := await self._cache.abandon(self._ticket):
+            self._answer(stale.result)
+
+    async def cancel(self):
+        if self._ticket is None:
+            self.scope.cancel()
+            return
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            try:
+                await anyio.sleep_forever()
+            except anyio.get_cancelled_exc_class():
+                assert await self._cache.abandon(self._ticket) is None
+                raise
+
+    async def doubt(self):
+        await self._cache.abandon(self._ticket, unknown=True)
+
+    async def repeat(self):
+        """Settle the ticket a second time."""
+        await self._cache.store(self._ticket, {"run": []})
+
+    def _answer(self, result):
+        self.answers.append(self._history.check(self, result))

@@ -1,0 +1,206 @@
+"""What the cache should do, as lists that are searched: no actors, indexes or logs."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.stateful.world import TIMEOUT, Call, Scope
+
+
+@dataclass(eq=False)
+class Op:
+    """One call. `runs` and `answers` are what its caller should have been given so far."""
+
+    number: int
+    call: Call
+    state: str = "new"  # Then waiting, running, doubted, overdue or done.
+    runs: bool = False
+    answers: list = field(default_factory=list)  # The numbers of the calls that loaded them.
+    role: str = ""  # While it runs: leader or refresher.
+    awaits: "Op | None" = None
+    order: int = 0
+    due: float = 0.0
+    overlaps: list = field(default_factory=list)  # What was dropped since it began to run.
+
+
+@dataclass(eq=False)
+class Kept:
+    source: Op
+    tags: set
+    fresh_until: float
+
+    def within(self, now, *windows):
+        return now < self.fresh_until + max(map(self.source.call.term, windows))
+
+
+WINDOWS = "stale_while_revalidate", "stale_if_error"
+
+
+class Model:
+    def __init__(self, now, weights, max_entries, max_units):
+        self.now, self.weights, self.limits = now, weights, (max_entries, max_units)
+        self.ops = []
+        self.kept = {}  # Least recently used first.
+        self.counts = defaultdict(Counter)
+        self._queue = []  # Waiters, in the order in which they began to wait.
+        self._runs = 0
+
+    def units(self):
+        return sum(self.weights[key] for key in self.kept)
+
+    def overfull(self):
+        return len(self.kept) > self.limits[0] or self.units() > self.limits[1]
+
+    def having(self, *states):
+        return [op for op in self.ops if op.state in states]
+
+    def lookup(self, call, wait, refresh):
+        op = Op(len(self.ops), call)
+        self.ops.append(op)
+        if call.is_write and call.changes().patterns:
+            self._count(call, "bypasses")
+            self._run(op)
+        elif not call.term("ttl_seconds"):
+            self._count(call, "bypasses")
+            op.runs, op.state = True, "done"
+        else:
+            self._read(op, wait, refresh)
+        return op
+
+    def _read(self, op, wait=True, refresh=False):
+        call = op.call
+        kept = None if refresh else self._servable(call.key)
+        leader = self._with_role("leader", call)
+        joinable = leader and not refresh and not self._may_be_outdated(leader)
+        if kept and kept.within(self.now, "stale_while_revalidate"):
+            self._count(call, "hits")
+            self.kept[call.key] = self.kept.pop(call.key)
+            op.answers.append(kept.source.number)
+            op.state = "done"
+            if self.now >= kept.fresh_until:
+                self._count(call, "stale_hits")
+                if not self._with_role("refresher", call):
+                    self._run(op, "refresher")
+        elif joinable and wait:
+            op.state, op.awaits = "waiting", leader
+            self._queue.append(op)
+        else:
+            if leader and not joinable:
+                leader.role = ""
+            self._count(call, "misses")
+            self._run(op, "" if joinable else "leader")
+
+    def _servable(self, key):
+        kept = self.kept.get(key)
+        if kept and not kept.within(self.now, *WINDOWS):
+            return self.remove(key, "expirations")
+        return None if kept and self._written(kept.tags, "running", "doubted") else kept
+
+    def _written(self, tags, *states):
+        return any(w.call.is_write and w.call.changes().covers(tags) for w in self.having(*states))
+
+    def _with_role(self, role, call):
+        running = self.having("running")
+        return next((op for op in running if op.role == role and op.call.key == call.key), None)
+
+    def _may_be_outdated(self, op):
+        return bool(op.overlaps) if op.call.tagged_by_result else _overlaps(op, op.call.tags())
+
+    def _run(self, op, role=""):
+        self._runs += 1
+        op.state, op.runs, op.role = "running", True, role
+        op.order, op.due = self._runs, self.now + TIMEOUT
+
+    def _end(self, op, state="done"):
+        op.state = state
+        waiters = [w for w in self._queue if w.awaits is op and w.state == "waiting"]
+        self._queue = [w for w in self._queue if w not in waiters]
+        return waiters
+
+    def _release(self, op, state="done"):
+        for waiter in self._end(op, state):
+            self._count(waiter.call, "misses")
+            self._run(waiter)
+
+    def succeed(self, op, owner):
+        call = op.call
+        if call.is_write:
+            self.drop(call.changes(owner))
+            op.state = "done"
+        elif call.tagged_by_result and owner is None:
+            self._count(call, "not_stored")
+            self._replace(op)
+            self._release(op)
+        else:
+            self._count(call, "stores" if self._keep(op, call.tags(owner)) else "not_stored")
+            for waiter in self._end(op):
+                self._count(call, "joined")
+                waiter.answers.append(op.number)
+                waiter.state = "done"
+
+    def _keep(self, op, tags):
+        key = op.call.key
+        if _overlaps(op, tags) or self._written(tags, "doubted") or not self._replace(op):
+            return False
+        if self.weights[key] > self.limits[1]:
+            return False
+        self.kept[key] = Kept(op, tags, min(self.now, op.due) + op.call.term("ttl_seconds"))
+        return True
+
+    def _replace(self, op):
+        """Forget the answer that this read's supersedes. False if the one kept is newer."""
+        kept = self.kept.get(op.call.key)
+        if kept and kept.source.order > op.order:
+            return False
+        self.kept.pop(op.call.key, None)
+        return True
+
+    def fail(self, op, fall_back):
+        call = op.call
+        if call.is_write:
+            return self.succeed(op, None)
+        self._count(call, "not_stored")
+        self._release(op)
+        kept = self._servable(call.key) if fall_back and call.term("stale_if_error") else None
+        if kept and kept.within(self.now, "stale_if_error"):
+            self._count(call, "stale_hits")
+            op.answers.append(kept.source.number)
+
+    def cancel(self, op):
+        if not op.call.is_write:
+            for waiter in self._end(op):
+                self._read(waiter)
+        elif op.state != "doubted":
+            self.drop(op.call.changes())
+            op.state, op.due = "doubted", self.now + TIMEOUT
+
+    def drop(self, scope):
+        for op in self.having("running", "overdue"):
+            op.overlaps.append(scope)
+        gone = [key for key, kept in self.kept.items() if scope.covers(kept.tags)]
+        for key in gone:
+            self.remove(key, "invalidations")
+        return len(gone)
+
+    def jump(self, seconds):
+        self.now += seconds
+        for op in sorted(self.having("running", "doubted"), key=lambda op: (op.due, op.order)):
+            if op.due <= self.now:
+                if op.call.is_write:
+                    self.drop(op.call.changes())
+                self._release(op, "overdue")
+
+    def sweep(self):
+        for key, kept in list(self.kept.items()):
+            if not kept.within(self.now - 1, *WINDOWS):  # A sweep may lag by under a second.
+                self.remove(key, "expirations")
+
+    def remove(self, key, why):
+        self._count(self.kept.pop(key).source.call, why)
+
+    def _count(self, call, name):
+        self.counts[call.tool][name] += 1
+
+
+def _overlaps(op, tags):
+    # Dropping one user's entries also keeps other users' running reads from being stored.
+    return any(Scope(scope.patterns).covers(tags) for scope in op.overlaps)

@@ -1,0 +1,118 @@
+"""Random histories, each on both loops. `--hypothesis-profile=long` tries many more."""
+
+from collections import Counter
+from functools import partial
+from itertools import product
+from typing import get_args
+
+import anyio
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from actorcache import Config
+from tests.stateful import machine
+from tests.stateful.world import TIMEOUT, Call, Scope
+
+# With `predict_victims` off, any victims will do, if the cache was full and then is within bounds.
+POLICIES = [("lru", True)] + [
+    (name, False) for name in get_args(Config.model_fields["eviction"].annotation)
+]
+WHICH = range(4)
+OUTCOMES = [("answer", 1), ("answer", 2)] * 2 + [
+    ("answer", None),
+    ("error result", None),
+    ("raises", None),
+    ("unknown", None),
+]
+CALLERS = [("ann",), ("bob",), ("ann", "acme"), ("ann", None, "backup"), (None,)]
+
+
+def histories(tools, writes, lookups, invalidations):
+    weighted = [
+        (5, product(["read"], WHICH, lookups)),
+        (4, product(["load"], WHICH, [1, 2])),
+        (4, [("finish", which, *outcome) for which in (0, 1, -1) for outcome in OUTCOMES]),
+        (2, product(["write"], writes, ["wait", "wait", "call"])),
+        (2, [("finish_write", *outcome) for outcome in [*OUTCOMES, ("unknown", None)]]),
+        (2, product(["cancel"], [0, 1, -2, -1])),
+        (2, product(["jump"], [1, 4, 5, 5, 5, 10, 20, TIMEOUT, 60])),
+        (1, [("invalidate", *invalidation) for invalidation in invalidations]),
+        (1, [("tick",), *product(["cancelled_read", "finish_again"], [0, -1])]),
+    ]
+    kinds = [kind for weight, steps in weighted for kind in [list(steps)] * weight]
+
+    def step(draw):  # One draw a step: drawing costs more than running.
+        kind = kinds[draw[0] % len(kinds)]
+        return kind[draw[1] % len(kind)], draw[2] % 2 == 1
+
+    steps = st.binary(min_size=3, max_size=3).map(step)
+    calls = [Call(tool, id, *who) for tool in tools for id in (1, 2) for who in CALLERS]
+    return st.fixed_dictionaries(
+        {
+            "steps": st.lists(steps, min_size=40, max_size=80),
+            "reads": st.lists(st.sampled_from(calls), min_size=1, max_size=2).flatmap(neighbours),
+            "max_entries": st.sampled_from([9, 2, 1, 3]),
+            "max_units": st.sampled_from([99, 99, 3, 5, 9]),
+            "policy": st.sampled_from(POLICIES),
+        }
+    )
+
+
+def neighbours(calls):
+    """Add calls that differ from the first in one thing, since those are the ones to mix up."""
+    first = calls[0]
+    near = [Call(first.tool, first.id, *who) for who in CALLERS]
+    near.append(Call(first.tool, 3 - first.id, first.user, first.tenant, first.server))
+    return st.lists(st.sampled_from(near), max_size=2).map(lambda more: calls + more)
+
+
+BASIC = histories(
+    tools=["get_page", "search_docs", "get_page", "search_docs", "get_time"],
+    writes=[Call("unlisted", user="bob"), Call("unlisted"), Call("edit_page"), Call("think")],
+    lookups=["wait", "wait", "no wait", "call"],
+    invalidations=[
+        ({}, Scope(("tool:*",))),
+        ({"tool": "get_page"}, Scope(("tool:get_page",))),
+        ({"tool": "get_page", "arguments": {"id": 1}}, Scope(("call:get_page:1",))),
+        ({"user": "ann"}, Scope(("tool:*",), "ann")),
+    ],
+)
+TAGGED = histories(
+    tools=["get_user", "get_order", "search_news", "search_docs"],
+    writes=[
+        *(Call("edit_user", id, "bob") for id in (1, 2, None)),
+        *(Call(tool) for tool in ("cancel_order", "cancel_order", "reindex", "unlisted")),
+    ],
+    lookups=["wait", "wait", "wait", "no wait", "call", "call", "refresh"],
+    invalidations=[
+        ({"tags": ["user:1"]}, Scope(("user:1",))),
+        ({"tags": ["user:*"]}, Scope(("user:*",))),
+        ({"tool": "search_*"}, Scope(("tool:search_*",))),
+        ({"tags": ["user:2"], "user": "ann"}, Scope(("user:2",), "ann")),
+    ],
+)
+STALE = histories(
+    tools=["search_news", "get_price", "get_rate"],
+    writes=[Call("edit_user", 1), Call("edit_user", 2), Call("reindex"), Call("think")],
+    lookups=["wait", "wait", "no wait", "call", "call", "refresh", "refresh by call"],
+    invalidations=[({"tags": ["user:1"]}, Scope(("user:1",)))],
+)
+
+
+@pytest.mark.timeout(0 if settings().max_examples > 1000 else 120)
+@pytest.mark.parametrize("worlds", [BASIC, TAGGED, STALE], ids=["basic", "tagged", "stale"])
+def test_any_history_keeps_the_promises_and_counts_exactly(worlds):
+    seen = Counter()
+
+    @settings(max_examples=settings().max_examples * 3 // 5, suppress_health_check=HealthCheck)
+    @given(worlds)
+    def check(world):
+        world = dict(world)
+        eviction, predict = world.pop("policy")
+        run = partial(machine.run, **world, eviction=eviction, predict_victims=predict)
+        for backend in ("asyncio", "trio"):
+            seen.update(anyio.run(run, backend=backend))
+
+    check()
+    assert set(seen) >= set(machine.COUNTERS.split()) - {"stale_hits"}, "the histories are too tame"
