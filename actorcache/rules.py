@@ -82,7 +82,8 @@ class Rule:
         except NoKeyFields:
             if not self._warned:
                 self._warned = True
-                log("warning", "not cached: the call has none of its key fields", tool=self.tool)
+                event = "not cached: the call has none of its key fields"
+                log("warning", event, tool=self.tool, fields=self.keys and self.keys.fields)
             return Ticket(self.tool, bypass="no key fields")
         except Exception:
             drop = EVERYTHING if writes or self.when else NOTHING

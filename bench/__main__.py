@@ -6,8 +6,8 @@ import os
 import pkgutil
 import platform
 
-from bench import suites
-from bench.table import markdown
+from bench import data, suites
+from bench.table import grid, markdown
 
 
 def main() -> None:
@@ -17,7 +17,11 @@ def main() -> None:
         description="Measure actorcache beside its peers.",
     )
     parser.add_argument("suite", nargs="*", help=f"{', '.join(names)} (default: all)")
-    chosen = parser.parse_args().suite or names
+    parser.add_argument("--data", metavar="FOLDER", help="where the public data sets are")
+    options = parser.parse_args()
+    if options.data:
+        os.environ[data.VARIABLE] = options.data
+    chosen = options.suite or names
     for name in chosen:
         if name not in names:
             parser.error(f"no suite named {name!r}; choose from {', '.join(names)}")
@@ -31,7 +35,11 @@ def main() -> None:
         f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}"
     )
     for name, module in zip(chosen, modules, strict=True):
-        print(f"\n## {name}\n\n{markdown(module.rows())}", flush=True)
+        try:
+            text = markdown(module.rows()) if hasattr(module, "rows") else grid(module.table())
+        except data.Missing as error:
+            text = f"Skipped: it {error}."
+        print(f"\n## {name}\n\n{text}", flush=True)
 
 
 if __name__ == "__main__":

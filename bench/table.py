@@ -58,5 +58,12 @@ def markdown(rows: Iterable[Row]) -> str:
     return "\n".join(lines)
 
 
+def grid(rows: Iterable[list[str]]) -> str:
+    """For a suite that compares counts, not times. Its first row is the heading."""
+    heading, *body = rows
+    rule = ["---"] + ["--:"] * (len(heading) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (heading, rule, *body))
+
+
 def _figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from actorcache.cli import options
-from actorcache.cli.terminal import printable
+from actorcache.cli.terminal import printable, say
 
 if TYPE_CHECKING:
     from actorcache.config import Config, ReadConfig, WriteConfig
@@ -26,6 +26,8 @@ def check(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
         None: "drops everything in a proxy or middleware, and nothing elsewhere",
     }[config.unlisted_tools]
     _show("all other tools", iter([f"not cached; each call {unlisted}"]))
+    for warning in _warnings(config):
+        say(f"warning: {warning}")
 
 
 def _show(name: str, lines: Iterator[str]) -> None:
@@ -51,8 +53,36 @@ def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
             yield "key: all arguments" + (f" but {', '.join(keys.ignored)}" if keys.ignored else "")
         else:
             yield f"key: {', '.join(keys.fields) or 'the name alone'}; other arguments are ignored"
+        if read.tags:
+            yield f"tags: {', '.join(read.tags)}"
+        if seconds := read.stale_while_revalidate:
+            yield f"then served stale for {_seconds(seconds)} while it is refreshed"
+        if seconds := read.stale_if_error:
+            yield f"then served stale for {_seconds(seconds)} if the tool fails"
     for path, pattern in read.when.items():
         yield f"only when {path} matches {pattern}; otherwise it is a write"
+
+
+def _warnings(config: "Config") -> Iterator[str]:
+    from fnmatch import fnmatchcase
+
+    from actorcache.tags import is_glob
+
+    reads = config.cacheable_tools
+    carried = {tag.partition(":")[0]: read.name for read in reads for tag in read.tags}
+    dropped = {tag: write.name for write in config.writing_tools for tag in write.invalidates or ()}
+    families = {tag.partition(":")[0]: name for tag, name in dropped.items()}
+    for family, name in families.items():
+        if family not in (*carried, "tool", "resource"):
+            yield f"{name} invalidates the tag family {family!r}, which no tool carries"
+    for family, name in carried.items():
+        if family not in families:
+            yield f"{name} carries the tag family {family!r}, which no write invalidates"
+    if not config.read_only and not any(is_glob(read.name) for read in reads):
+        for tag, name in dropped.items():
+            plain = tag.startswith("tool:") and not {"{", "/"} & set(tag)
+            if plain and not any(fnmatchcase(read.name, tag[5:]) for read in reads):
+                yield f"{name} invalidates {tag!r}, which matches no cacheable tool"
 
 
 def _dropped(write: "WriteConfig") -> str:
