@@ -1,0 +1,44 @@
+# actorcache proxy --config examples/filesystem.yaml -- mcp-server-filesystem /path/to/folder
+#
+# Unseen until the TTL ends:
+# - Whatever an editor, a shell, git or another server does to files, links or permissions.
+# - A write to a symlink's target, if one call spells the link's name with other Unicode
+#   accents (composed or not) than the disk has. The server follows such a link; the tag does not.
+#
+# A file's contents are stored only if its path is absolute or starts with `~`.
+ttl: 30s
+
+cacheable_tools:
+  - name: read_file
+    tags: ["file:{path|path}"]
+  - name: read_text_file
+    tags: ["file:{path|path}"]
+  - name: read_media_file
+    tags: ["file:{path|path}"]
+  # It succeeds even if a file can't be read, and the reason it gives depends on the parents.
+  - name: read_multiple_files
+    tags: ["file:{paths|path}", names]
+  # A tag can't name a file's folders, so all listings share one.
+  - name: list_directory
+    tags: [names]
+  - name: directory_tree
+    tags: [names]
+  - name: search_files # It matches names, never contents.
+    tags: [names]
+  - name: list_directory_with_sizes
+    tags: [names, sizes]
+  - name: get_file_info # It has the access time, which a read changes.
+    ttl: 0
+  - name: list_allowed_directories # The server takes up new roots in its own time.
+    ttl: 0
+
+writing_tools:
+  # These two replace the file, so its other hard links keep the old contents.
+  - name: write_file
+    invalidates: ["file:{path|path}", names]
+  - name: edit_file
+    invalidates: ["file:{path|path}", sizes]
+  - name: create_directory
+    invalidates: [names]
+  # This drops everything: a folder takes its files along, and links then lead elsewhere.
+  - name: move_file

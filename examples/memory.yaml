@@ -1,0 +1,36 @@
+# actorcache proxy --config examples/memory.yaml -- mcp-server-memory
+#
+# Unseen until the TTL ends: edits to the file at MEMORY_FILE_PATH, and writes by another server
+# that uses it. Each client starts its own server, so two open clients are such a case.
+ttl: 5m
+
+# An answer has entities and every relation that touches one. `linked` names those relations' ends,
+# because deleting an entity also takes its relations out of its neighbours' answers.
+cacheable_tools:
+  - name: read_graph
+    tags: [graph]
+  - name: open_nodes
+    tags:
+      - "entity:{names}"
+      - "linked:{result.relations.from}"
+      - "linked:{result.relations.to}"
+  - name: search_nodes
+    tags:
+      - matches # New text can match any query; deleted text matters only where it was found.
+      - "entity:{result.entities.name}"
+      - "linked:{result.relations.from}"
+      - "linked:{result.relations.to}"
+
+writing_tools:
+  - name: create_entities
+    invalidates: [graph, matches, "entity:{entities.name}"]
+  - name: add_observations
+    invalidates: [graph, matches, "entity:{observations.entityName}"]
+  - name: delete_observations
+    invalidates: [graph, "entity:{deletions.entityName}"]
+  - name: delete_entities
+    invalidates: [graph, "entity:{entityNames}", "linked:{entityNames}"]
+  - name: create_relations
+    invalidates: [graph, "entity:{relations.from}", "entity:{relations.to}"]
+  - name: delete_relations
+    invalidates: [graph, "entity:{relations.from}", "entity:{relations.to}"]
