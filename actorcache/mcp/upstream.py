@@ -12,13 +12,13 @@ from actorcache.config import Config, ReadConfig
 from actorcache.core.drops import EVERYTHING, Drop
 from actorcache.core.entry import Terms
 from actorcache.core.ticket import Join, Ticket
-from actorcache.engine import BATCH, Engine, Hit
+from actorcache.engine import Engine, Hit
 from actorcache.keys import encode
 from actorcache.mcp import wire
 from actorcache.mcp.catalog import MAX_TOOLS, Catalog
 from actorcache.results import Outcome
 from actorcache.rules import Rule
-from actorcache.tags import tag
+from actorcache.tags import call_tag, tag
 
 REFRESH = "actorcache/refresh"  # In a request's `_meta`: skip the stored answer.
 REVISION = "io.modelcontextprotocol/protocolVersion"
@@ -43,7 +43,8 @@ _OUTDATES = {
     "notifications/resources/list_changed": ["resources/list", "resources/templates/list"],
 }
 _ONE_OFF = ("inputResponses", "requestState", "task")
-_TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel")
+_TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
+_NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
 _WATCHED = frozenset({"tools/call", "initialize", *ADVERTISED, *_TASK_METHODS})
 INPUT_METHODS = ("sampling/createMessage", "elicitation/create")
 
@@ -63,7 +64,7 @@ class Call(Struct, eq=False):
 
     def again(self) -> dict[str, Any]:
         """The params of this request, for when the cache makes it on its own account."""
-        meta = {name: value for name, value in self.meta.items() if name != "progressToken"}
+        meta = {name: value for name, value in self.meta.items() if name not in _NOTIFY_ME}
         params = {**self.extras, **({"_meta": meta} if meta else {})}
         if self.method == "tools/call":
             params |= {"name": self.tool, "arguments": self.arguments}
@@ -201,13 +202,20 @@ class Upstream:
     ) -> Hit | Ticket:
         engine, rule = self.engine, self._advertised[call.method, "user"]
         origin = _varied(origin, call.method)  # A tool may have a method's name.
-        call.public_key = self._advertised[call.method, "shared"].key(call.extras, origin)
-        found: Hit | Ticket
-        if not refresh and (entry := engine.fresh(call.public_key)) is not None:
-            if len(engine.owner.hits) >= BATCH:
-                await engine.owner.drained()
-            found = engine.hit(entry)
-        else:
+        # Without the mark, what is private to a caller with no credentials would have this key.
+        shared, anyone = self._advertised[call.method, "shared"], _varied(origin, "public")
+        call.public_key = shared.key(call.extras, anyone)
+        public = shared.ticket(call.extras, anyone, call.public_key)
+        found: Hit | Ticket = public
+        if public.bypass:
+            pass
+        elif call.meta.get(REFRESH) is True:  # The new answer's scope may not be the old one's.
+            await engine.invalidate(Drop(frozenset({call_tag(rule.key(call.extras, None))})))
+        elif not refresh:
+            public.join, public.advertised = Join.RUN, True
+            if isinstance(found := await engine.ask(public), Ticket):
+                engine.withdraw(public)
+        if isinstance(found, Ticket):
             ticket = rule.ticket(call.extras, origin, rule.key(call.extras, origin))
             ticket.join, ticket.refresh, ticket.advertised = join, refresh, True
             found = await engine.ask(ticket)
@@ -233,13 +241,12 @@ class Upstream:
             about = _decode_about(result)
         except wire.UNREADABLE:
             about = _About()
+        outcome = None
         if ticket is None:
             pass
         elif ticket.advertised and not ticket.bypass:
             await self._store_advertised(call, ticket, result, about)
-        elif (outcome := await engine.store(ticket, result)) is Outcome.FAILURE:
-            return await engine.fallback(ticket)
-        elif outcome is Outcome.TASK and ticket.drop:
+        elif (outcome := await engine.store(ticket, result)) is Outcome.TASK and ticket.drop:
             handle = wire.fields(result) or {}
             task = handle["task"] if isinstance(handle.get("task"), dict) else handle
             _remember(self._tasks, str(task.get("taskId")), ticket)
@@ -251,8 +258,10 @@ class Upstream:
         elif call.method == "tasks/result":
             await self._task_ended(call.extras.get("taskId"))
         elif call.method in _TASK_METHODS:
-            await self._task_reported(wire.fields(result) or {})
-        return None
+            report = wire.fields(result) or {}
+            for task in report["tasks"] if isinstance(report.get("tasks"), list) else [report]:
+                await self._task_reported(task)
+        return await engine.fallback(ticket) if ticket and outcome is Outcome.FAILURE else None
 
     async def lost(self, call: Call, *, cancelled: bool = False) -> Hit | None:
         """No answer will be waited for. If a write's comes after all, still report it."""
@@ -266,10 +275,10 @@ class Upstream:
                 return None
         return await self.engine.abandon(ticket, unknown=True)
 
-    def keep_out(self, call: Call, reason: str) -> None:
-        """A read's answer will depend on more than its key, so it is not stored or shared."""
+    def keep_out(self, call: Call, reason: str, *, supersedes: bool = False) -> None:
+        """A read's answer can't be read, or depends on more than its key: don't keep or share."""
         if call.ticket is not None and not call.ticket.bypass:
-            self.engine.reject(call.ticket, reason)
+            self.engine.reject(call.ticket, reason, supersedes=supersedes)
             call.ticket = None
 
     async def notified(self, message: wire.Message) -> None:
@@ -308,10 +317,14 @@ class Upstream:
     async def _listed_tools(self, call: Call, page: dict[str, Any]) -> None:
         # A page that was asked for before a change was announced may be from before it.
         if call.generation == self._catalog.generation and isinstance(page.get("tools"), list):
-            await self._drop_tools(self._catalog.learn(page["tools"]))
+            changed = self._catalog.learn(page["tools"])
+            if changed and call.ticket is None:  # This page did not replace the stored one.
+                changed.append("tools/list")
+            await self._drop_tools(changed)
 
-    async def _task_reported(self, task: dict[str, Any]) -> None:
-        if task.get("status") in ("completed", "failed"):  # A cancelled one may still be running.
+    async def _task_reported(self, task: Any) -> None:
+        # A cancelled one may still be running.
+        if isinstance(task, dict) and task.get("status") in ("completed", "failed"):
             await self._task_ended(task.get("taskId"))
 
     async def _task_ended(self, id: Any) -> None:

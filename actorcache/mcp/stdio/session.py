@@ -51,7 +51,9 @@ class Session:
         self._backlog: deque[tuple[bytes, Any]] = deque()  # Behind a listing of the tools.
         self._parked = 0
         self._unparked = anyio.Event()
-        self._ids = (f"actorcache-{key}-{n}" for key in [urandom(4).hex()] for n in count())
+        self._own = f"actorcache-{urandom(4).hex()}-"
+        self._ids = (f"{self._own}{n}" for n in count())
+        self._failure = ""  # Why the server is gone.
         self._roots_ids: deque[Hashable] = deque(maxlen=64)
         self._handshake: Any = None
         self._roots: Any = None
@@ -68,16 +70,9 @@ class Session:
 
     async def fail(self, text: str) -> None:
         """The server is gone: answer every request that is left."""
-        ids = list(self._waiting.values())
-        for scope in self._waiting:
-            scope.cancel()
-        for _, parsed in self._backlog:
-            ids += [message.id for message in _each(parsed) if message.id and message.method]
-        self._backlog.clear()
-        for key in list(self._open):
-            await self._give_up(key, text)
-        for id in ids:
-            await self._refuse(id, wire.INTERNAL_ERROR, text)
+        self._failure = text
+        await self._give_up_all()
+        await self.unparked()
 
     # From the client
 
@@ -104,7 +99,7 @@ class Session:
         if isinstance(parsed, list) or not (parsed.id and parsed.method):
             relay = [await self._note(message) for message in _each(parsed)]
             if any(relay) or isinstance(parsed, list):
-                await self._to_server(line)
+                await self._relay(line)
             return None
         if (call := upstream.read(parsed)) is not None:
             origin = self._origin(call)
@@ -121,7 +116,7 @@ class Session:
                 self._tasks.start_soon(self._wait, scope, line, call, origin)
                 return None
         await self._opened(_Open(parsed.id.copy(), call))
-        await self._to_server(line)
+        await self._relay(line)
         return None
 
     async def _note(self, message: wire.Message) -> bool:
@@ -182,17 +177,16 @@ class Session:
             await self._answer(id, call, hit)
         else:
             await self._opened(_Open(id.copy(), call))
-            await self._to_server(line)
+            await self._relay(line)
         self._park(-len(line))
 
     async def _work_off_backlog(self, unlisted: Call | None) -> None:
         while self._backlog:
             if unlisted is not None:
                 await self._upstream.list_tools(unlisted, self._origin(unlisted), self._fetch)
-            if self._backlog:
-                line, parsed = self._backlog[0]
-                unlisted = await self._client_sent(line, parsed, listed=unlisted is not None)
-            if unlisted is None and self._backlog:
+            line, parsed = self._backlog[0]
+            unlisted = await self._client_sent(line, parsed, listed=unlisted is not None)
+            if unlisted is None:
                 self._park(-len(self._backlog.popleft()[0]))
 
     def _park(self, size: int) -> None:
@@ -216,6 +210,9 @@ class Session:
 
     # To the server
 
+    async def _relay(self, line: bytes) -> None:
+        await (self._give_up_all() if self._failure else self._to_server(line))
+
     async def _opened(self, item: _Open) -> None:
         first = self._open.setdefault(wire.id_key(item.id), item)
         unfollowed = []
@@ -232,7 +229,7 @@ class Session:
     async def _ask(self, call: Call, reply: Callable[[Raw | None], None]) -> None:
         id = Raw(wire.encode(next(self._ids)))
         await self._opened(_Open(id, call, reply=reply))
-        await self._to_server(wire.request(id, call.method, call.again()) + b"\n")
+        await self._relay(wire.request(id, call.method, call.again()) + b"\n")
 
     async def _fetch(self, call: Call) -> Raw | None:
         done, results = anyio.Event(), list[Raw | None]()
@@ -256,7 +253,9 @@ class Session:
         parsed = wire.parse(line)
         messages = _each(parsed)
         for message in messages:
-            if not message.method:
+            if not (message.method or message.id):
+                pass  # Some servers log to their output.
+            elif not message.method:
                 replacement = await self._responded(message)
                 if replacement is not None and len(messages) == 1:
                     line = replacement
@@ -276,6 +275,8 @@ class Session:
         """Returns what to send in the response's place, if anything."""
         key = wire.id_key(message.id)
         item = self._open.get(key)
+        if item is None and isinstance(key, str) and key.startswith(self._own):
+            return b""
         if item is None or item.twins:
             # This may be the end of a write that is no longer followed.
             await self._upstream.engine.invalidate(EVERYTHING)
@@ -285,11 +286,17 @@ class Session:
                     del self._open[key]
             return None
         del self._open[key]
+        if item.call and type(message) is wire.Garbled:  # It may well be a success.
+            self._upstream.keep_out(item.call, "unreadable", supersedes=True)
         stale = item.call and await self._upstream.answered(item.call, message.result)
         if item.reply is not None:
             item.reply(message.result)
             return b""
         return wire.response(item.id, stale.result, b"\n") if stale else None
+
+    async def _give_up_all(self) -> None:
+        for key in list(self._open):
+            await self._give_up(key, self._failure)
 
     async def _give_up(self, key: Hashable, text: str) -> None:
         if (item := self._open.pop(key, None)) is None:
