@@ -152,5 +152,7 @@ def _file(path: str) -> list[str] | None:
         return None  # Only the server knows what a relative path is relative to.
     # Some servers resolve `..` before links and some after; some disks ignore case or accents'
     # encoding. Naming two files at once only invalidates too much.
-    real = {os.path.realpath(path), os.path.realpath(os.path.normpath(path))}
-    return [unicodedata.normalize("NFC", name).casefold() for name in real]
+    spellings = {path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)}
+    spellings |= set(map(os.path.normpath, spellings))
+    real = set(map(os.path.realpath, spellings))
+    return sorted({unicodedata.normalize("NFC", name).casefold() for name in real})

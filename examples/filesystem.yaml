@@ -2,8 +2,8 @@
 #
 # Unseen until the TTL ends:
 # - Whatever an editor, a shell, git or another server does to files, links or permissions.
-# - A write to a symlink's target, if one call spells the link's name with other Unicode
-#   accents (composed or not) than the disk has. The server follows such a link; the tag does not.
+# - A write through a symlink whose path on disk mixes composed and decomposed accents, if a call
+#   spells them otherwise. The server follows such a link; the tag does not.
 #
 # A file's contents are stored only if its path is absolute or starts with `~`.
 ttl: 30s

@@ -199,6 +199,8 @@ def test_each_path_to_a_file_makes_the_same_tag(tmp_path, monkeypatch):
 
     spellings = [f"{tmp_path}/link/a", f"{tmp_path}/real/../real//a", "~/real/a"]
     assert [tags(path) for path in spellings] == [tags(f"{tmp_path}/real/a")] * 3
+    (tmp_path / "\u00e9").symlink_to(tmp_path / "real" / "a")
+    assert set(tags("~/real/a")) < set(tags("~/e\u0301"))
     assert tags("~/real/a") != tags("~/real/b") and tags("a") is None
 
 
