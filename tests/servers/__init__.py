@@ -20,7 +20,7 @@ def missing(what):
 
 def scripted(*options):
     # Without `site` it starts in a few milliseconds, and coverage leaves it alone.
-    return [sys.executable, "-I", "-S", str(HERE / "scripted.py"), *map(str, options)]
+    return [sys.executable, "-I", "-S", str(HERE / "script.py"), *map(str, options)]
 
 
 def python_server(name, *options):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.servers.scripted import describe
+from tests.servers.script import describe
 from tests.stdio.client import STATELESS, message, tool_call
 
 LIST_CHANGED = message(method="notifications/tools/list_changed")
