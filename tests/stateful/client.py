@@ -19,9 +19,13 @@ class Client:
         self._cache, self._history = cache, history
         self._caller = Caller(call.user, call.tenant, call.server)
         self._ticket = self._result = None
-        self._finished = anyio.Event()
+        self._finished, self._tool_ended, self._returned = (anyio.Event() for _ in range(3))
 
     async def start(self, wait, refresh):
+        await self._start(wait, refresh)
+        self._returned.set()
+
+    async def _start(self, wait, refresh):
         cache, call = self._cache, self.call
         self.started = self._history.moment()
         options = {"caller": self._caller if call.user else None, "refresh": refresh}
@@ -46,6 +50,7 @@ class Client:
     async def _tool(self):
         self.ran = self._history.moment()
         await self._finished.wait()
+        self._tool_ended.set()
         if self._result is None:
             raise ToolError
         return self._result
@@ -56,6 +61,8 @@ class Client:
         if self.whole:
             self._result = result
             self._finished.set()
+            await self._tool_ended.wait()
+            await self._returned.wait()
         elif result is not None:
             await self._cache.store(self._ticket, result)
             result.get("run", []).clear()
@@ -65,6 +72,7 @@ class Client:
     async def cancel(self):
         if self._ticket is None:
             self.scope.cancel()
+            await self._returned.wait()
             return
         with anyio.CancelScope() as scope:
             scope.cancel()

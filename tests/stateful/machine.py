@@ -31,11 +31,14 @@ async def run(steps, reads, eviction, max_entries, max_units, *, predict_victims
     cache = ToolCache(config(eviction, max_entries, max_units), clock=clock)
     async with cache, anyio.create_task_group() as tasks:
         machine = Machine(cache, clock, tasks, model, reads, predict_victims)
-        for (name, *arguments), hurry in steps:
-            await getattr(machine, name)(*arguments)
-            if not hurry:
-                await machine.check()
-        await machine.check()
+        for number, ((name, *arguments), hurry) in enumerate(steps):
+            try:
+                await getattr(machine, name)(*arguments)
+                if not hurry or number == len(steps) - 1:
+                    await machine.check()
+            except AssertionError as error:
+                error.add_note(f"at step {number}, counting from 0")
+                raise
         tasks.cancel_scope.cancel()
     return sum(model.counts.values(), Counter())
 
@@ -47,7 +50,6 @@ class Machine:
         self.history = History(clock)
         self.clients = []
         self.plan = []
-        self.settling = set()  # The keys of the reads that the plan settles.
 
     # Steps
 
@@ -87,10 +89,11 @@ class Machine:
         if client.whole and op.answers:  # A refresh in the background is not the caller's.
             return
         await self.check()
+        ends = op.call.is_write and op.state != "doubted"
         self.model.cancel(op)
         self.plan.append(client.cancel)
         await self.check()
-        if op.call.is_write:
+        if ends:
             self.history.dropped(op.call.changes())
 
     async def cancelled_read(self, which):
@@ -106,6 +109,7 @@ class Machine:
             await client.cancel()
         elif not client.answers:
             op.runs, op.answers = False, []
+        self.plan.append(_nothing)
         await self.check()
 
     async def invalidate(self, selection, scope: Scope):
@@ -144,21 +148,19 @@ class Machine:
         return self.clients[op.number].scope.cancel_called
 
     async def _start(self, call, how):
-        if self.settling - {call.key}:  # A hit may overtake the store that evicts its entry.
-            await self.check()
         wait, refresh = how != "no wait", "refresh" in how
         op = self.model.lookup(call, wait, refresh)
         client = self._client(op, whole="call" in how)
         self.plan.append(partial(client.start, wait, refresh))
         if op.state == "waiting" or (client.whole and op.runs):
-            await self.check()
+            await self.check(blocks=True)
         return op
 
     async def _finish(self, op, outcome, owner):
         model, call, client = self.model, op.call, self.clients[op.number]
         if client.whole:
             await self.check()
-        waiters = model.having("waiting")
+        waiters, was = model.having("waiting"), op.state
         result = {"isError": True} if outcome == "error result" else None
         if outcome == "answer":
             model.succeed(op, owner)
@@ -168,13 +170,11 @@ class Machine:
         else:
             model.fail(op, fall_back=not op.answers if client.whole else result is None)
         self.plan.append(client.doubt if op.state == "doubted" else partial(client.finish, result))
-        if not call.is_write:
-            self.settling.add(call.key)
         while self.predict_victims and model.overfull():
             model.remove(next(iter(model.kept)), "evictions")
         if client.whole or model.overfull() or waiters != model.having("waiting"):
             await self.check()
-        if call.is_write:
+        if call.is_write and op.state != was:
             self.plan.append(partial(self._ended, call.changes(result and result.get("owner"))))
 
     async def _ended(self, scope):
@@ -182,11 +182,13 @@ class Machine:
 
     # Comparing
 
-    async def check(self):
+    async def check(self, *, blocks=False):
+        """Run the plan to its end, or if it `blocks`, into its last action."""
         if not self.plan:
             return
         plan, self.plan = self.plan, []
-        self.settling.clear()
+        if not blocks:
+            plan.append(_nothing)
         self.tasks.start_soon(_perform, plan)
         for _ in range(PATIENCE):
             await anyio.lowlevel.checkpoint()
@@ -195,7 +197,7 @@ class Machine:
         # A caller that was woken takes a turn to send its message, and the owner one to get it.
         await self.cache.snapshot()
         snapshot = await self.cache.snapshot()
-        assert not self._differences(), "callers did not get (runs, answers) as the model says"
+        assert not self._differences(), f"wrong (runs, answers): {self._differences()}"
         assert not plan, "a call is stuck"
         self._check_entries(snapshot)
         self._check_counters(snapshot)

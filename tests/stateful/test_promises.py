@@ -7,7 +7,7 @@ from typing import get_args
 
 import anyio
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from actorcache import Config
@@ -40,23 +40,42 @@ def histories(tools, writes, lookups, invalidations):
         (1, [("invalidate", *invalidation) for invalidation in invalidations]),
         (1, [("tick",), *product(["cancelled_read", "finish_again"], [0, -1])]),
     ]
-    kinds = [kind for weight, steps in weighted for kind in [list(steps)] * weight]
+    kinds = [kind for weight, steps in weighted for kind in [[[s] for s in steps]] * weight]
+    kinds += openings(writes)
 
-    def step(draw):  # One draw a step: drawing costs more than running.
-        kind = kinds[draw[0] % len(kinds)]
-        return kind[draw[1] % len(kind)], draw[2] % 2 == 1
+    def decode(draws):  # One draw a step, since drawing costs more than running.
+        return [
+            (step, bool(hurry >> n & 1))
+            for kind, choice, hurry in draws
+            for choices in [kinds[kind % len(kinds)]]
+            for n, step in enumerate(choices[choice % len(choices)])
+        ]
 
-    steps = st.binary(min_size=3, max_size=3).map(step)
     calls = [Call(tool, id, *who) for tool in tools for id in (1, 2) for who in CALLERS]
     return st.fixed_dictionaries(
         {
-            "steps": st.lists(steps, min_size=40, max_size=80),
+            "steps": st.lists(st.binary(min_size=3, max_size=3), min_size=20).map(decode),
             "reads": st.lists(st.sampled_from(calls), min_size=1, max_size=2).flatmap(neighbours),
-            "max_entries": st.sampled_from([9, 2, 1, 3]),
+            "max_entries": st.sampled_from([9, 2, 2, 1, 3]),
             "max_units": st.sampled_from([99, 99, 3, 5, 9]),
             "policy": st.sampled_from(POLICIES),
         }
     )
+
+
+def openings(writes):
+    """Runs of steps that reach the states which single steps seldom do."""
+    load, read, start = ("load", 0, 1), ("read", 0, "wait"), ("read", 0, "no wait")
+    writing = [("write", call, "wait") for call in writes]
+    answered, failed = ("finish", -1, "answer", 1), ("finish", -2, "raises", None)
+    overdue = [("jump", TIMEOUT), load, ("finish_write", "answer", 1), read]
+    return [
+        [[write, *overdue] for write in writing],
+        [[load, ("jump", 5), start, write, failed] for write in writing],
+        [[start, ("jump", 30), answered, ("jump", wait), read] for wait in (1, 5, 55)],
+        [[("load", n, 1) for n in order] for order in ((0, 1, 0, 2, 0), (1, 2, 1, 3, 2))],
+        [[start, read, read, ("cancel", which)] for which in (-3, -2)],
+    ]
 
 
 def neighbours(calls):
@@ -64,7 +83,7 @@ def neighbours(calls):
     first = calls[0]
     near = [Call(first.tool, first.id, *who) for who in CALLERS]
     near.append(Call(first.tool, 3 - first.id, first.user, first.tenant, first.server))
-    return st.lists(st.sampled_from(near), max_size=2).map(lambda more: calls + more)
+    return st.lists(st.sampled_from(near), max_size=3, unique=True).map(calls.__add__)
 
 
 BASIC = histories(
@@ -75,7 +94,7 @@ BASIC = histories(
         ({}, Scope(("tool:*",))),
         ({"tool": "get_page"}, Scope(("tool:get_page",))),
         ({"tool": "get_page", "arguments": {"id": 1}}, Scope(("call:get_page:1",))),
-        ({"user": "ann"}, Scope(("tool:*",), "ann")),
+        ({"user": "ann"}, Scope(("of:ann",))),
     ],
 )
 TAGGED = histories(
@@ -105,9 +124,10 @@ STALE = histories(
 def test_any_history_keeps_the_promises_and_counts_exactly(worlds):
     seen = Counter()
 
-    @settings(max_examples=settings().max_examples * 3 // 5, suppress_health_check=HealthCheck)
+    @settings(max_examples=settings().max_examples // 2, suppress_health_check=HealthCheck)
     @given(worlds)
     def check(world):
+        note(world)
         world = dict(world)
         eviction, predict = world.pop("policy")
         run = partial(machine.run, **world, eviction=eviction, predict_victims=predict)
