@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from actorcache.blocking import BlockingToolCache
     from actorcache.cache import ToolCache
     from actorcache.caller import Caller
     from actorcache.config import Config, ConfigError
@@ -11,10 +12,20 @@ if TYPE_CHECKING:
     from actorcache.engine import Hit
     from actorcache.metrics import Snapshot
 
-__all__ = ["Caller", "Config", "ConfigError", "Hit", "Snapshot", "Ticket", "ToolCache"]
+__all__ = [
+    "BlockingToolCache",
+    "Caller",
+    "Config",
+    "ConfigError",
+    "Hit",
+    "Snapshot",
+    "Ticket",
+    "ToolCache",
+]
 
 # Names load on first use, so that the proxy can start its server before it imports the cache.
 _MODULES = {
+    "BlockingToolCache": "blocking",
     "Caller": "caller",
     "Config": "config",
     "ConfigError": "config",

@@ -1,5 +1,6 @@
 """The library's front end."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial, wraps
@@ -10,7 +11,7 @@ from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.core.ticket import Join, Ticket
 from actorcache.decorator import Declared, Functions, ReadOptions
-from actorcache.engine import BATCH, Engine, Hit
+from actorcache.engine import BATCH, Engine, Hit, checked
 from actorcache.metrics import Snapshot
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ class ToolCache:
 
     async def store(self, ticket: Ticket, result: Any) -> None:
         """Settle a ticket with the tool's result. It takes effect even if it is cancelled."""
-        await self._engine.store(_checked(ticket), result)
+        await self._engine.store(checked(ticket), result)
 
     async def abandon(self, ticket: Ticket, *, unknown: bool | None = None) -> Hit | None:
         """Settle a ticket whose tool gave no result. It takes effect even if it is cancelled.
@@ -93,7 +94,7 @@ class ToolCache:
         land; by default that is so while a cancellation, a timeout or a lost connection is being
         handled. Such a ticket can still be given to `store` when the real answer comes.
         """
-        return await self._engine.abandon(_checked(ticket), unknown)
+        return await self._engine.abandon(checked(ticket), unknown, sys.exception())
 
     async def invalidate(
         self,
@@ -160,9 +161,3 @@ class ToolCache:
             return await engine.complete(found, declared.run(found, args, kwargs))
 
         return wrapper
-
-
-def _checked(ticket: Ticket) -> Ticket:
-    if not isinstance(ticket, Ticket):
-        raise TypeError(f"expected a Ticket from lookup(), not a {type(ticket).__name__}")
-    return ticket

@@ -1,6 +1,5 @@
 """The cache as its front ends see it: calls go in as rules and arguments, and become messages."""
 
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from actorcache.actors.ticker import Ticker
 from actorcache.caller import Caller
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
+from actorcache.core.counters import ToolCounters
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry, Terms
 from actorcache.core.state import State
@@ -81,6 +81,10 @@ class Engine:
         finally:
             await self.stop()
 
+    @property
+    def counters(self) -> ToolCounters:
+        return self.owner.state.counters
+
     def _new_state(self) -> State:
         config = self.config
         return State(config.max_entries, config.max_bytes, config.ticket_timeout)
@@ -130,9 +134,8 @@ class Engine:
 
     async def ask(self, ticket: Ticket) -> Hit | Ticket:
         """Look up through the owner. If this is cancelled, the ticket is taken back."""
-        if not self.owner.running and not self._warned:
-            self._warned = True
-            log("warning", "the cache is not running, so calls pass through; enter it first")
+        if not self.owner.running:
+            self.warn_stopped()
         ticket.parents = ticket.parents or loading.get()
         try:
             await self._request(m.Lookup(ticket))
@@ -146,6 +149,11 @@ class Engine:
         if entry is None:
             return ticket
         return self.hit(entry, None if ticket.stage is Stage.CLOSED else ticket)
+
+    def warn_stopped(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log("warning", "the cache is not running in this process, so calls pass through")
 
     async def _request(self, message: m.Lookup | m.Fallback) -> None:
         answered = anyio.Event()
@@ -186,12 +194,14 @@ class Engine:
             await self.owner.drained()  # Or this caller's next hit could come from the victim.
         return outcome
 
-    async def abandon(self, ticket: Ticket, unknown: bool | None = None) -> Hit | None:
+    async def abandon(
+        self, ticket: Ticket, unknown: bool | None, error: BaseException | None = None
+    ) -> Hit | None:
         """Settle a ticket whose tool gave no result, and find the stale answer if one is allowed.
 
-        Unless `unknown` says whether the call may yet land, the exception being handled does.
+        Unless `unknown` says whether the call may yet land, the `error` that ended it does.
         """
-        error = sys.exception() if unknown is None else None
+        error = error if unknown is None else None
         cancelled = _is_cancellation(error)
         if ticket.bypass:
             unknown = unknown or cancelled or _is_silence(error)
@@ -252,8 +262,8 @@ class Engine:
         token = loading.set((*found.parents, found))
         try:
             result = await run()
-        except BaseException:
-            if (stale := await self.abandon(found)) is None:
+        except BaseException as error:
+            if (stale := await self.abandon(found, None, error)) is None:
                 raise
             return stale.result
         finally:
@@ -280,7 +290,13 @@ class Engine:
 
     async def snapshot(self) -> metrics.Snapshot:
         await self.owner.drained()
-        return metrics.snapshot(self.owner.state.counters, self.config)
+        return metrics.snapshot(self.counters, self.config)
+
+
+def checked(ticket: Ticket) -> Ticket:
+    if not isinstance(ticket, Ticket):
+        raise TypeError(f"expected a Ticket from lookup(), not a {type(ticket).__name__}")
+    return ticket
 
 
 def _is_cancellation(error: BaseException | None) -> bool:

@@ -62,7 +62,7 @@ async def _repeat(
 
     with suppress(RequestFailed):
         await client.tools()  # As any client does, so that the first call is timed alone.
-    counters = engine.owner.state.counters[params["name"]]
+    counters = engine.counters[params["name"]]
     for number in range(1, times + 1):
         hits, misses, reasons = counters.hits, counters.misses, counters.bypass_reasons.copy()
         start = perf_counter()
