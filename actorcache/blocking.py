@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from anyio import to_thread
 
-from actorcache import metrics
 from actorcache.caller import Caller
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
@@ -95,10 +94,7 @@ class BlockingToolCache:
 
     def snapshot(self) -> Snapshot:
         """See `ToolCache.snapshot`."""
-        engine = self._engine
-        return self._thread.call(engine.snapshot()) or metrics.snapshot(
-            engine.counters, engine.config
-        )
+        return self._thread.call(self._engine.snapshot()) or self._engine.metrics()
 
     @contextmanager
     def subscribe(self) -> Iterator[Iterator[Snapshot]]:

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from actorcache import metrics, results, rules
+from actorcache import results, rules
 from actorcache.actors import messages as m
 from actorcache.actors.owner import Owner
 from actorcache.actors.ticker import Ticker
@@ -22,6 +22,7 @@ from actorcache.core.entry import Entry, Terms
 from actorcache.core.state import State
 from actorcache.core.ticket import Join, Loaded, Stage, Ticket
 from actorcache.log import log
+from actorcache.metrics import Snapshot, snapshot
 from actorcache.results import Outcome
 from actorcache.rules import Rule
 from actorcache.values import freeze
@@ -50,6 +51,7 @@ class Engine:
         self.rules = rules.Rules(config)
         self.owner = Owner(self._new_state(), clock)
         self.ticker = Ticker(self.owner, self.snapshot)
+        self.saves_time = True  # Not so in a host that runs the tool even after a hit.
         self._logs = config.metrics.log_cache_operations
         self._tasks: TaskGroup | None = None
         self._warned = False
@@ -134,7 +136,9 @@ class Engine:
 
     async def ask(self, ticket: Ticket) -> Hit | Ticket:
         """Look up through the owner. If this is cancelled, the ticket is taken back."""
-        if not self.owner.running:
+        if self.owner.running:
+            ticket.issuer = self.owner.state
+        else:
             self.warn_stopped()
         ticket.parents = ticket.parents or loading.get()
         try:
@@ -233,6 +237,8 @@ class Engine:
     def _settle(self, ticket: Ticket, message: m.Message) -> None:
         if ticket.bypass and not ticket.drop:
             return
+        if ticket.issuer is not self.owner.state:  # From another cache, or before a restart.
+            message = m.Invalidate(ticket.drop)
         outdates = bool(ticket.bypass) or ticket.key in self.owner.state.entries.index
         self.owner.send(message, outdates=outdates)
         if self._logs:
@@ -288,9 +294,12 @@ class Engine:
         else:
             await self.store(ticket, result)
 
-    async def snapshot(self) -> metrics.Snapshot:
+    async def snapshot(self) -> Snapshot:
         await self.owner.drained()
-        return metrics.snapshot(self.counters, self.config)
+        return self.metrics()
+
+    def metrics(self) -> Snapshot:
+        return snapshot(self.counters, self.config, self.saves_time)
 
 
 def checked(ticket: Ticket) -> Ticket:

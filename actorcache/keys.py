@@ -17,9 +17,10 @@ from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig
 from actorcache.paths import ABSENT, child
 
-_encode = msgpack.Encoder(order="sorted").encode
+# Exact only for text and bytes, and plain mappings of them.
+encode_flat = msgpack.Encoder(order="sorted").encode
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-_NOBODY = _encode((None, None, None, b"", b"", None))
+_NOBODY = encode_flat((None, None, None, b"", b"", None))
 
 
 class NoKeyFields(Exception):
@@ -60,9 +61,9 @@ class Keys:
                 fields = _canonical(fields)
                 break
         try:
-            key = _encode((self._tool, fields))
+            key = encode_flat((self._tool, fields))
         except (TypeError, ValueError, OverflowError):
-            key = _encode(_canonical([self._tool, self._select(arguments, caller)]))
+            key = encode_flat(_canonical([self._tool, self._select(arguments, caller)]))
         # No packed pair starts with this byte, so a digest never equals a whole key.
         return key if len(key) <= self._longest else b"#" + sha256(key).digest()
 
@@ -108,10 +109,10 @@ def encode(parts: tuple[Any, ...]) -> bytes:
             break
     else:
         try:
-            return _encode(parts)
+            return encode_flat(parts)
         except (ValueError, OverflowError):
             pass
-    return _encode(_canonical(list(parts)))
+    return encode_flat(_canonical(list(parts)))
 
 
 def _without(value: Any, path: str) -> Any:

@@ -63,9 +63,10 @@ class Snapshot(Stats):
     tools: _ReadOnly[Stats] = {}
 
 
-def snapshot(counters: Mapping[str, Counters], config: Config) -> Snapshot:
+def snapshot(counters: Mapping[str, Counters], config: Config, saves_time: bool) -> Snapshot:
     metrics = config.metrics
     names = [field.name for field in fields(Counters)] if metrics.enabled else ["entries", "bytes"]
+    names = [name for name in names if saves_time or name != "seconds_saved"]
     tools = {}
     if metrics.enabled and metrics.include_tool_stats:
         tools = {tool: Stats(**_sum([row], names)) for tool, row in counters.items()}

@@ -296,6 +296,19 @@ async def test_closing_frees_waiters_and_leaves_no_task_and_no_wrapped_error():
     assert (tool.runs, len(anyio.get_running_tasks())) == (1, before)
 
 
+async def test_a_ticket_from_before_a_restart_invalidates_but_stores_nothing(clock):
+    cache, tool = ToolCache(Config(**FLUSHING), clock=clock), Tool()
+    async with cache:
+        read, write = await cache.lookup("read", {}), await cache.lookup("write", {})
+        clock.now += 60
+        await cache.snapshot()
+    async with cache:
+        await cache.store(read, "old")
+        assert await cache.call("read", {}, tool) == 1
+        await cache.store(write, None)
+        assert [await cache.call("read", {}, tool) for _ in range(2)] == [2, 2]
+
+
 async def test_a_fault_in_the_owner_does_not_fail_calls(make, monkeypatch, capsys):
     cache, tool = await make(cacheable_tools=["read"]), Tool()
     monkeypatch.setattr("actorcache.core.state.State.lookup", lambda *_: 1 / 0)

@@ -11,14 +11,22 @@ from actorcache.mcp.stdio.client import RequestFailed
 from actorcache.mcp.stdio.proxy import ServerEnded
 
 
-def run(main: Callable[[], Awaitable[int | None]], loop: str) -> None:
-    """Exits with the status that `main` returns, or as a shell would on a signal."""
+def run(
+    main: Callable[[], Awaitable[int | None]], loop: str, drain: Callable[[], None] | None = None
+) -> None:
+    """Exits with the status that `main` returns, or as a shell would on a signal.
+
+    With `drain`, the first signal calls that instead.
+    """
     status: int | None = None
     failure: Exception | None = None
 
     async def watch(scope: anyio.CancelScope) -> None:
         nonlocal status
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            if drain is not None:
+                await anext(signals)
+                drain()
             status = 128 + await anext(signals)
             scope.cancel()
 

@@ -180,6 +180,8 @@ class Config(_Section):
     ticket_timeout: _Duration = Field(default=60.0, gt=0)
     tool_names: tuple[_Name, ...] | None = None
     user_meta_keys: tuple[_Name, ...] = ()
+    ignore_headers: tuple[_Name, ...] = ()
+    ignore_meta_keys: tuple[_Name, ...] = ()
     key_fields: KeyFields = KeyFields()
     cache_behavior: CacheBehavior = CacheBehavior()
     metrics: Metrics = Metrics()

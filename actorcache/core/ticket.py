@@ -51,6 +51,7 @@ class Ticket(Struct, eq=False):
     wake: Callable[[], None] | None = None
 
     # What the owner has decided.
+    issuer: object = None
     stage: Stage = Stage.NEW
     entry: Entry | None = None  # Its answer. If it is also open, it is that entry's refresh.
     began: int = 0

@@ -16,6 +16,7 @@ from actorcache.engine import Engine, Hit
 from actorcache.keys import encode
 from actorcache.mcp import wire
 from actorcache.mcp.catalog import MAX_TOOLS, Catalog
+from actorcache.mcp.recent import Recent
 from actorcache.results import Outcome
 from actorcache.rules import Rule
 from actorcache.tags import call_tag, tag
@@ -23,10 +24,10 @@ from actorcache.tags import call_tag, tag
 REFRESH = "actorcache/refresh"  # In a request's `_meta`: skip the stored answer.
 REVISION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+USER_KEYS = ("user", "openai/subject", "openai/organization")
 LIST_TIMEOUT = 5.0
 LIST_AGAIN = 60.0
 MAX_PAGES = 1000
-MAX_REMEMBERED = 4096
 
 # The methods whose results say for how long they may be reused.
 ADVERTISED = (
@@ -44,7 +45,7 @@ _OUTDATES = {
 }
 _ONE_OFF = ("inputResponses", "requestState", "task")
 _TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
-_NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
+NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
 _WATCHED = frozenset({"tools/call", "initialize", *ADVERTISED, *_TASK_METHODS})
 INPUT_METHODS = ("sampling/createMessage", "elicitation/create")
 
@@ -59,12 +60,16 @@ class Call(Struct, eq=False):
     extras: dict[str, Any]  # The other members of `params`.
     generation: int
     readable: bool = True
+    refresh: bool = False
+    no_store: bool = False
+    stranger: bool = False  # The server has not accepted its credentials: it gets nothing shared.
     ticket: Ticket | None = None
+    may_be_stale: bool = True
     public_key: bytes = b""
 
     def again(self) -> dict[str, Any]:
         """The params of this request, for when the cache makes it on its own account."""
-        meta = {name: value for name, value in self.meta.items() if name not in _NOTIFY_ME}
+        meta = {name: value for name, value in self.meta.items() if name not in NOTIFY_ME}
         params = {**self.extras, **({"_meta": meta} if meta else {})}
         if self.method == "tools/call":
             params |= {"name": self.tool, "arguments": self.arguments}
@@ -104,9 +109,9 @@ class Upstream:
         config = engine.config
         self.active = bool(config.cacheable_tools or config.read_only)
         self._catalog = Catalog()
-        self._listed: dict[bytes, float] = {}
+        self._listed: Recent[bytes, float] = Recent()
         self._server: Any = None
-        self._tasks: dict[str, Ticket] = {}
+        self._tasks: Recent[str, Ticket] = Recent()
         plain = Config(max_entries=config.max_entries, max_bytes=config.max_bytes)
         self._advertised = {
             (method, scope): Rule(method, plain, read, None)
@@ -152,24 +157,24 @@ class Upstream:
     ) -> None:
         """Ask for the tools on the cache's own account. `send` also reports to `answered`."""
         extras: dict[str, Any] = {}
-        generation = self._catalog.generation
+        generation, again = self._catalog.generation, LIST_AGAIN
         with anyio.move_on_after(LIST_TIMEOUT):
             for _ in range(MAX_PAGES):
                 page = await send(Call("tools/list", "", {}, call.meta, extras, generation))
+                again = again if page else LIST_TIMEOUT  # The server may be back by then.
                 cursor = page and (wire.fields(page) or {}).get("nextCursor")
                 if not cursor or cursor == extras.get("cursor"):
                     break
                 extras = {"cursor": cursor}
         if generation == self._catalog.generation:
-            _remember(self._listed, origin.credentials, self.engine.clock() + LIST_AGAIN)
+            self._listed[origin.credentials] = self.engine.clock() + again
         await self._drop_tools(self._catalog.settle())
 
-    async def lookup(
-        self, call: Call, origin: Origin, join: Join = Join.WAIT, *, refresh: bool = False
-    ) -> Hit | None:
+    async def lookup(self, call: Call, origin: Origin, join: Join = Join.WAIT) -> Hit | None:
         """A hit's result is JSON. Without one, relay the request, unless `call.ticket` is new."""
         engine, tool = self.engine, call.tool
-        refresh = refresh or call.meta.get(REFRESH) is True
+        refresh = call.refresh or call.meta.get(REFRESH) is True
+        one_off = call.no_store or (call.extras and any(name in call.extras for name in _ONE_OFF))
         found: Hit | Ticket
         if not call.readable:
             found = await engine.ask(Ticket(tool, bypass="unreadable", drop=EVERYTHING))
@@ -180,19 +185,22 @@ class Upstream:
                 self._catalog.unseen.add(tool)
             if call.extras:
                 origin = _varied(origin, call.extras)
-            if call.extras and any(name in call.extras for name in _ONE_OFF):
+            if one_off:
                 ticket = rule.ticket(call.arguments, origin, rule.key(call.arguments, origin))
                 found = await engine.ask(
                     ticket if ticket.bypass else Ticket(tool, bypass="one-off")
                 )
+            elif call.stranger and rule.keys and not rule.keys.by_user:
+                found = await engine.lookup(rule, call.arguments, origin, join, refresh=True)
+                call.may_be_stale = False
             else:
                 found = await engine.lookup(rule, call.arguments, origin, join, refresh)
-        elif call.method in ADVERTISED and not any(name in call.extras for name in _ONE_OFF):
+        elif call.method in ADVERTISED and not one_off:
             found = await self._lookup_advertised(call, origin, join, refresh)
         else:
             return None
         if isinstance(found, Hit):
-            call.ticket = found.refresh
+            call.ticket, call.may_be_stale = found.refresh, False
             return found
         call.ticket = found
         return None
@@ -207,11 +215,11 @@ class Upstream:
         call.public_key = shared.key(call.extras, anyone)
         public = shared.ticket(call.extras, anyone, call.public_key)
         found: Hit | Ticket = public
-        if public.bypass:
+        if public.bypass or call.stranger:
             pass
-        elif call.meta.get(REFRESH) is True:  # The new answer's scope may not be the old one's.
+        elif refresh:  # The new answer's scope may not be the old one's.
             await engine.invalidate(Drop(frozenset({call_tag(rule.key(call.extras, None))})))
-        elif not refresh:
+        else:
             public.join, public.advertised = Join.RUN, True
             if isinstance(found := await engine.ask(public), Ticket):
                 engine.withdraw(public)
@@ -236,7 +244,7 @@ class Upstream:
         if not result:
             if call.method == "tasks/result":
                 await self._task_ended(call.extras.get("taskId"))
-            return None if ticket is None else await engine.abandon(ticket, unknown=False)
+            return None if ticket is None else await self._abandon(call, ticket, unknown=False)
         try:
             about = _decode_about(result)
         except wire.UNREADABLE:
@@ -249,7 +257,7 @@ class Upstream:
         elif (outcome := await engine.store(ticket, result)) is Outcome.TASK and ticket.drop:
             handle = wire.fields(result) or {}
             task = handle["task"] if isinstance(handle.get("task"), dict) else handle
-            _remember(self._tasks, str(task.get("taskId")), ticket)
+            self._tasks[str(task.get("taskId"))] = ticket
             await self._task_reported(task)
         if server := about.serverInfo or (about.meta and about.meta.server):
             await self._identified(server)
@@ -261,7 +269,8 @@ class Upstream:
             report = wire.fields(result) or {}
             for task in report["tasks"] if isinstance(report.get("tasks"), list) else [report]:
                 await self._task_reported(task)
-        return await engine.fallback(ticket) if ticket and outcome is Outcome.FAILURE else None
+        failed = outcome is Outcome.FAILURE and call.may_be_stale
+        return await engine.fallback(ticket) if ticket and failed else None
 
     async def lost(self, call: Call, *, cancelled: bool = False) -> Hit | None:
         """No answer will be waited for. If a write's comes after all, still report it."""
@@ -273,7 +282,13 @@ class Upstream:
             if cancelled:
                 self.engine.withdraw(ticket)
                 return None
-        return await self.engine.abandon(ticket, unknown=True)
+        return await self._abandon(call, ticket, unknown=True)
+
+    async def _abandon(self, call: Call, ticket: Ticket, *, unknown: bool) -> Hit | None:
+        if ticket.bypass or call.may_be_stale:
+            return await self.engine.abandon(ticket, unknown)
+        self.engine.reject(ticket, Outcome.FAILURE.value)
+        return None
 
     def keep_out(self, call: Call, reason: str, *, supersedes: bool = False) -> None:
         """A read's answer can't be read, or depends on more than its key: don't keep or share."""
@@ -308,6 +323,8 @@ class Upstream:
         await self.engine.store(ticket, result, terms=Terms(about.ttlMs / 1000), key=key)
 
     async def _identified(self, server: Any) -> None:
+        if isinstance(server, dict):
+            server = [server.get("name"), server.get("version")]
         known, self._server = self._server, server
         if known is not None and known != server:
             self._listed.clear()
@@ -346,9 +363,3 @@ def _resource(uri: Any) -> Drop:
         return Drop(frozenset({"resource:*"}))
     ends = [n + extra for n, char in enumerate(uri) if char in "/?#" for extra in (0, 1)]
     return Drop(frozenset(tag("resource", uri[:end]) for end in [*ends, len(uri)]))
-
-
-def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(table) >= MAX_REMEMBERED:
-        del table[next(iter(table))]
-    table[key] = value

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 MAX_MESSAGE = 128 * 2**20
+TOO_LARGE = f"the message is over actorcache's limit of {MAX_MESSAGE >> 20} MiB"
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601

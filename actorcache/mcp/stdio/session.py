@@ -18,12 +18,10 @@ from actorcache.keys import encode
 from actorcache.log import log
 from actorcache.mcp import wire
 from actorcache.mcp.stdio.framing import Oversized
-from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, Call, Upstream
+from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, USER_KEYS, Call, Upstream
 
 MAX_OPEN = 10_000  # Requests at the server. Beyond it, the oldest is no longer followed.
 MAX_PARKED = 32 * 2**20  # Bytes of requests that wait here. Beyond it, no more do.
-USER_KEYS = ("user", "openai/subject", "openai/organization")
-_TOO_LARGE = f"the message is over actorcache's limit of {wire.MAX_MESSAGE >> 20} MiB"
 
 Send = Callable[[bytes], Awaitable[None]]
 
@@ -78,7 +76,7 @@ class Session:
 
     async def from_client(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
-            await self._refuse(line.id, wire.INVALID_REQUEST, _TOO_LARGE)
+            await self._refuse(line.id, wire.INVALID_REQUEST, wire.TOO_LARGE)
             return
         parsed = wire.parse(line)
         # The server may need a response of the client's before it can list its tools.
@@ -246,9 +244,9 @@ class Session:
 
     async def from_server(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
-            log("warning", "discarded a message from the server", why=_TOO_LARGE)
+            log("warning", "discarded a message from the server", why=wire.TOO_LARGE)
             if line.id is not None and (key := wire.id_key(line.id)) in self._open:
-                await self._give_up(key, _TOO_LARGE)
+                await self._give_up(key, wire.TOO_LARGE)
             return
         parsed = wire.parse(line)
         messages = _each(parsed)

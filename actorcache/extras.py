@@ -1,0 +1,19 @@
+"""Imports that only an extra provides."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class MissingExtra(ImportError):
+    pass
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"this needs actorcache's '{extra}' extra ({error.name} is missing): "
+            f"in a clone, pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""The proxy between streamable HTTP clients and one server."""

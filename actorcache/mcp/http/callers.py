@@ -1,0 +1,139 @@
+"""Who is calling. Over HTTP anything may be a credential, so all counts unless known not to."""
+
+from collections import Counter
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeAlias
+
+from actorcache.caller import Origin
+from actorcache.core.drops import Drop
+from actorcache.engine import Engine
+from actorcache.keys import encode, encode_flat
+from actorcache.log import log
+from actorcache.mcp.recent import Recent
+from actorcache.mcp.upstream import CAPABILITIES, NOTIFY_ME, REFRESH, REVISION, USER_KEYS, Call
+from actorcache.tags import user_tag
+
+Headers: TypeAlias = list[tuple[bytes, bytes]]
+
+SESSION = "mcp-session-id"
+IGNORED_HEADERS = frozenset(
+    """
+    accept-encoding cache-control connection content-length date expect host keep-alive
+    last-event-id pragma priority te transfer-encoding user-agent
+    b3 baggage sentry-trace traceparent tracestate x-amzn-trace-id x-b3-parentspanid x-b3-sampled
+    x-b3-spanid x-b3-traceid x-cloud-trace-context x-correlation-id x-request-id
+    """.split()  # noqa: SIM905
+)
+IGNORED_META = frozenset(
+    {*NOTIFY_ME, REFRESH, REVISION, CAPABILITIES, "traceparent", "tracestate", "baggage"}
+    | {"claudecode/toolUseId", "vscode.requestId", "x-codex-turn-metadata"}
+)
+# These describe the message. They are in every key, so that a request which the server would
+# refuse for them does not hit; but they are no credentials.
+_DESCRIBING = ("accept", "content-type", "mcp-protocol-version", "mcp-method", "mcp-name")
+_CREDENTIALS = ("authorization", "cookie", "x-api-key", "x-forwarded-user", *USER_KEYS)
+_MAX_WARNINGS = 16
+
+
+class Seen(NamedTuple):
+    """A request's headers, sorted into what identifies its caller and what describes it."""
+
+    headers: dict[str, str]
+    identity: dict[str, Any]
+    described: bytes
+    digest: bytes
+    user: str  # Entries are dropped by this: the session, or else the headers.
+
+
+class _Accepted(NamedTuple):
+    until: float
+    cors: Headers
+
+
+class Callers:
+    def __init__(self, engine: Engine) -> None:
+        config = engine.config
+        self._engine = engine
+        self._ignored = IGNORED_HEADERS | {name.lower() for name in config.ignore_headers}
+        self._ignored_meta = IGNORED_META | set(config.ignore_meta_keys)
+        self._accepted: Recent[bytes, _Accepted] = Recent()
+        self._sessions: Recent[str, dict[str, bytes]] = Recent()
+        self._last_miss: Recent[int, dict[str, int]] = Recent()
+        self._culprits: Counter[str] = Counter()
+
+    def see(self, headers: Headers, query: bytes) -> Seen:
+        named: dict[str, str] = {}
+        for raw_name, raw_value in headers:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            named[name] = f"{named[name]}\n{value}" if name in named else value
+        identity: dict[str, Any] = {"?": query}
+        described = {}
+        for name, value in named.items():
+            if name in self._ignored:
+                pass
+            elif name in _DESCRIBING or name.startswith("mcp-param-"):
+                described[name] = value
+            else:
+                identity[name] = value
+        digest = sha256(encode_flat(identity)).digest()
+        user = sha256(encode((identity[SESSION],))).digest() if SESSION in identity else digest
+        return Seen(named, identity, encode_flat(described), digest, user.hex())
+
+    def origin(self, seen: Seen, meta: dict[str, Any]) -> Origin:
+        credentials, variant = seen.digest, seen.described
+        if meta:
+            variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
+            if own := self._identifying(meta):
+                credentials = sha256(credentials + encode((own,))).digest()
+        if session := self._sessions.get(seen.headers.get(SESSION, "")):
+            variant += encode_flat(session)
+        return Origin(seen.user, credentials=credentials, variant=variant, headers=seen.headers)
+
+    def session_has(self, session: str, name: str, value: Any) -> None:
+        """A session's capabilities or roots, on which its answers may depend."""
+        if session:
+            digest = sha256(encode((value,))).digest()
+            self._sessions[session] = {**self._sessions.get(session, {}), name: digest}
+
+    def accept(self, origin: Origin, headers: Headers) -> None:
+        """The server has given this caller a result. That is trusted for the default TTL."""
+        cors = [item for item in headers if item[0].startswith(b"access-control-")]
+        until = self._engine.clock() + self._engine.config.ttl
+        self._accepted[origin.credentials] = _Accepted(until, cors)
+
+    def is_stranger(self, origin: Origin) -> bool:
+        accepted = self._accepted.get(origin.credentials)
+        return accepted is None or self._engine.clock() >= accepted.until
+
+    def cors(self, origin: Origin) -> Headers:
+        """What a browser needs to read a hit, as the server last sent it to this caller."""
+        accepted = self._accepted.get(origin.credentials)
+        return accepted.cors if accepted else []
+
+    async def revoke(self, origin: Origin) -> None:
+        self._accepted.pop(origin.credentials, None)
+        await self._engine.invalidate(Drop(frozenset({user_tag(origin.user)})))
+
+    def missed(self, call: Call, seen: Seen) -> None:
+        """Warn of a header or `_meta` key that alone keeps equal calls from hitting."""
+        parts = {f"header {name}": hash(value) for name, value in seen.identity.items()}
+        parts |= {f"_meta {k}": hash(repr(v)) for k, v in self._identifying(call.meta).items()}
+        key = hash(encode((call.tool, call.arguments)))
+        last, self._last_miss[key] = self._last_miss.get(key), parts if len(parts) < 64 else {}
+        differing = {name for name, _ in parts.items() ^ (last or parts).items()}
+        if len(differing) != 1:
+            return
+        kind, _, name = (culprit := differing.pop()).partition(" ")
+        if name.startswith(_CREDENTIALS) or len(self._culprits) >= _MAX_WARNINGS:
+            return
+        self._culprits[culprit] += 1
+        # Two sessions are ordinary; a new one for each call is what is worth a word.
+        if self._culprits[culprit] == (3 if name == SESSION else 1):
+            setting = "ignore_headers" if kind == "header" else "ignore_meta_keys"
+            hint = f"if it does not identify the caller, add it to {setting}"
+            if name == "?":
+                kind, name, hint = "the query string", "", "it always identifies the caller"
+            log("warning", f"equal calls miss only because {kind} differs; {hint}", name=name[:100])
+
+    def _identifying(self, meta: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in meta.items() if name not in self._ignored_meta}

@@ -1,0 +1,260 @@
+"""One request's way to the server, and its response's way back."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, TypeAlias
+
+import anyio
+import httpx2
+from msgspec import Raw
+
+from actorcache.caller import Origin
+from actorcache.engine import Hit
+from actorcache.log import log
+from actorcache.mcp import wire
+from actorcache.mcp.http.callers import SESSION, Callers, Headers, Seen
+from actorcache.mcp.http.sse import Events
+from actorcache.mcp.recent import Recent
+from actorcache.mcp.upstream import INPUT_METHODS, Call, Upstream
+from actorcache.results import Outcome, outcome
+
+Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+
+CONNECT_TIMEOUT = 3.0
+_HOP_BY_HOP = frozenset(
+    b"""connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
+    transfer-encoding upgrade content-length""".split()
+)
+_JSON = (b"content-type", b"application/json")
+
+
+class Server:
+    """The one server that is ever contacted, and the requests that are open there."""
+
+    def __init__(self, url: str, upstream: Upstream) -> None:
+        self.url = httpx2.URL(url)
+        self.upstream = upstream
+        self.callers = Callers(upstream.engine)
+        # A bare transport: a client would keep one caller's cookies for the next, follow
+        # redirects and obey proxy variables. Idle connections go before servers close them.
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=1.0)
+        self.transport = httpx2.AsyncHTTPTransport(limits=limits)
+        self.open: dict[str, set[Exchange]] = {}  # By `Exchange.peer`.
+        # Writes whose answer may still come on their session's other stream.
+        self.unanswered: Recent[tuple[str, Hashable], Call] = Recent()
+        self.is_down = False
+
+
+class Exchange:
+    """`calls` has the requests in the body by their ids; each is settled, whatever happens."""
+
+    def __init__(self, server: Server, seen: Seen, origin: Origin, send: Send) -> None:
+        self.server, self.seen, self.origin, self._send = server, seen, origin, send
+        self.session = seen.headers.get(SESSION, "")
+        self.peer = self.session or seen.user
+        self.calls: dict[Hashable, Call | None] = {}
+        self.id: Raw | None = None  # Of the body's only request, which a hit may answer.
+        self.forwarded = b"bypass"
+        self.result: Raw | None = None
+        self._headers: Headers = []
+        self._started = False
+
+    async def answer(self, hit: Hit) -> None:
+        assert self.id is not None
+        state = b"actorcache; hit; detail=stale" if hit.stale else b"actorcache; hit"
+        headers = [_JSON, (b"cache-status", state), (b"age", b"%d" % max(hit.age, 0))]
+        if self.session:
+            headers.append((SESSION.encode(), self.session.encode("latin-1").partition(b"\n")[0]))
+        headers += self.server.callers.cors(self.origin)
+        await respond(self._send, 200, headers, wire.response(self.id, hit.result))
+
+    async def run(self, method: str, query: bytes, headers: Headers, body: bytes) -> None:
+        server = self.server
+        url = server.url.copy_with(query=b"&".join(filter(None, (server.url.query, query))) or None)
+        headers = _end_to_end(headers, b"host", b"accept-encoding", b"expect")
+        timeouts = {"timeout": {"connect": CONNECT_TIMEOUT}}
+        request = httpx2.Request(method, url, headers=headers, content=body, extensions=timeouts)
+        request.headers["accept-encoding"] = "identity"
+        peers = server.open.setdefault(self.peer, set())
+        peers.add(self)
+        try:
+            response = await server.transport.handle_async_request(request)
+            try:
+                server.is_down = False
+                await self._relay(response, method)
+            finally:
+                with anyio.move_on_after(1, shield=True):
+                    await response.aclose()
+        except httpx2.TransportError as error:
+            await self._broke(error)
+        finally:
+            peers.discard(self)
+            if not peers:
+                del server.open[self.peer]
+            await self.abandon()
+
+    async def abandon(self) -> None:
+        """The client has left, or the stream has ended with no answer."""
+        with anyio.CancelScope(shield=True):
+            while self.calls:
+                key, call = self.calls.popitem()
+                if call is not None:
+                    await self.server.upstream.lost(call, cancelled=True)
+                    if call.ticket is not None and self.session:
+                        call.arguments = {}
+                        self.server.unanswered[self.session, key] = call
+
+    async def _relay(self, response: httpx2.Response, method: str) -> None:
+        status = response.status_code
+        self._headers = _end_to_end(
+            [(name.lower(), value) for name, value in response.headers.raw], b"date", b"server"
+        )
+        self._headers.append((b"cache-status", b"actorcache; fwd=" + self.forwarded))
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if response.headers.get("content-encoding", "identity") != "identity":
+            kind = ""
+        ended = self.session and (status == 404 or (method == "DELETE" and status < 300))
+        if status in (401, 403) or ended:
+            await self.server.callers.revoke(self.origin)
+        if status >= 300:
+            stale = await self._failed(
+                unknown=status in (408, 502, 504), stale=status >= 500 or status == 429
+            )
+            if stale is not None:
+                await self.answer(stale)
+                return
+        for call in self.calls.values():
+            if call is not None and call.method == "initialize":
+                session = response.headers.get(SESSION, "")
+                self.server.callers.session_has(session, "client", call.extras.get("capabilities"))
+        chunks = response.aiter_raw()
+        if status < 300 and kind == "text/event-stream":
+            await self._stream(status, chunks)
+            return
+        body = bytearray()
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > wire.MAX_MESSAGE:
+                await self.abandon()
+                await self._write(status, bytes(body))
+                async for chunk in chunks:
+                    await self._write(status, chunk)
+                await self._end()
+                return
+        if (
+            status < 300
+            and kind == "application/json"
+            and (stale := await self._heard(bytes(body)))
+        ):
+            await self.answer(stale)
+            return
+        await self.abandon()
+        await respond(self._send, status, self._headers, bytes(body))
+
+    async def _stream(self, status: int, chunks: Any) -> None:
+        events = Events()
+        await self._write(status, b"")
+        async for chunk in chunks:
+            relayed = []
+            for raw, data in events.feed(chunk):
+                stale = await self._heard(data) if data else None
+                relayed.append(raw if stale is None else self._as_event(stale))
+            if relayed:
+                await self._write(status, b"".join(relayed))
+        await self.abandon()
+        await self._end(events.rest().raw)
+
+    async def _heard(self, data: bytes) -> Hit | None:
+        """Tell the cache of a message before the client sees it. Returns a stale replacement."""
+        upstream, stale = self.server.upstream, None
+        parsed = wire.parse(data)
+        for message in parsed if isinstance(parsed, list) else [parsed]:
+            if not message.method:
+                stale = await self._responded(message)
+            elif not message.id:
+                await upstream.notified(message)
+            elif message.method in INPUT_METHODS:
+                # On the session's own stream, nothing says which call the question belongs to.
+                for exchange in [self] if self.calls else self.server.open[self.peer]:
+                    for call in filter(None, exchange.calls.values()):
+                        upstream.keep_out(call, "asked for input")
+        return stale if self.id is not None else None
+
+    async def _responded(self, message: wire.Message) -> Hit | None:
+        upstream, key = self.server.upstream, wire.id_key(message.id)
+        if key in self.calls:
+            call, self.result = self.calls.pop(key), message.result
+            if message.result and outcome(message.result) is not Outcome.FAILURE:
+                self.server.callers.accept(self.origin, self._headers)
+        else:
+            call = self.server.unanswered.pop((self.session, key), None)
+        if call is None:
+            return None
+        if type(message) is wire.Garbled:  # It may well be a success.
+            upstream.keep_out(call, "unreadable", supersedes=True)
+        return await upstream.answered(call, message.result)
+
+    async def _failed(self, *, unknown: bool, stale: bool = True) -> Hit | None:
+        upstream, hit = self.server.upstream, None
+        while self.calls:
+            if (call := self.calls.popitem()[1]) is not None:
+                call.may_be_stale &= stale and self.id is not None
+                hit = await (upstream.lost(call) if unknown else upstream.answered(call, None))
+        return hit
+
+    async def _broke(self, error: httpx2.TransportError) -> None:
+        unreached = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+        text = "can't be reached" if unreached else "broke the connection"
+        if not self.server.is_down:
+            self.server.is_down = True
+            log("warning", f"the upstream {text}", error=type(error).__name__)
+        due = bool(self.calls)
+        stale = await self._failed(unknown=not unreached)
+        refusal = wire.error(self.id, wire.INTERNAL_ERROR, f"actorcache: the upstream {text}")
+        if self._started and stale is not None:
+            await self._end(self._as_event(stale))
+        elif self._started:
+            await self._end(b"data: %b\n\n" % refusal if due and self.id else b"")
+        elif stale is not None:
+            await self.answer(stale)
+        else:
+            state = (b"cache-status", b"actorcache; fwd=" + self.forwarded)
+            await respond(self._send, 502, [_JSON, state], refusal)
+
+    async def hang_up(self) -> None:
+        """End a stream that has no end of its own."""
+        await (self._end() if self._started else refuse(self._send, 503, "it is shutting down"))
+
+    def _as_event(self, hit: Hit) -> bytes:
+        assert self.id is not None
+        lines = wire.response(self.id, hit.result).splitlines()
+        return b"".join(b"data: %b\n" % line for line in lines) + b"\n"
+
+    async def _write(self, status: int, data: bytes) -> None:
+        if not self._started:
+            self._started = True
+            start = {"type": "http.response.start", "status": status, "headers": self._headers}
+            await self._send(start)
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def _end(self, data: bytes = b"") -> None:
+        await self._send({"type": "http.response.body", "body": data})
+
+
+async def respond(send: Send, status: int, headers: Headers, body: bytes) -> None:
+    if status not in (204, 304):
+        headers = [*headers, (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def refuse(send: Send, status: int, why: str) -> None:
+    error = wire.error(None, wire.INVALID_REQUEST, f"actorcache: {why}")
+    await respond(send, status, [_JSON], error)
+
+
+def _end_to_end(headers: Headers, *also: bytes) -> Headers:
+    dropped = {*_HOP_BY_HOP, *also}
+    for name, value in headers:
+        if name == b"connection":
+            dropped.update(word.strip() for word in value.lower().split(b","))
+    return [(name, value) for name, value in headers if name not in dropped]

@@ -1,0 +1,72 @@
+"""Serve the application: with uvicorn on asyncio, where it is the faster, and hypercorn on trio."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+
+from actorcache.mcp.http.app import App
+
+DRAIN_TIMEOUT = 30
+KEEP_ALIVE = 75  # Longer than clients and load balancers keep an idle connection.
+BACKLOG = 4096
+
+
+async def serve(app: App, listener: socket.socket, loop: str, stop: anyio.Event) -> None:
+    """Once `stop` is set, accept no more, and return when the open requests have ended."""
+
+    async def stopping() -> None:
+        await stop.wait()
+        app.drain()
+
+    async with app.server.transport:
+        await (_hypercorn if loop == "trio" else _uvicorn)(app, listener, stopping)
+
+
+async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
+    import uvicorn
+
+    class Server(uvicorn.Server):
+        @contextmanager
+        def capture_signals(self) -> Iterator[None]:
+            yield  # The command handles them.
+
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=DRAIN_TIMEOUT,
+    )
+    server = Server(config)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(server.serve, [listener])
+        await stopping()
+        server.should_exit = True
+
+
+async def _hypercorn(app: Any, listener: socket.socket, stopping: Any) -> None:
+    import hypercorn.trio
+
+    async def with_lifespan(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "lifespan":
+            return await app(scope, receive, send)  # type: ignore[no-any-return]
+        for _ in "startup", "shutdown":
+            await send({"type": f"{(await receive())['type']}.complete"})
+
+    config = hypercorn.Config()
+    config.bind = [f"fd://{os.dup(listener.fileno())}"]
+    listener.close()
+    config.loglevel, config.include_server_header, config.backlog = "ERROR", False, BACKLOG
+    config.keep_alive_timeout, config.keep_alive_max_requests = KEEP_ALIVE, 2**62
+    config.graceful_timeout = DRAIN_TIMEOUT
+    await hypercorn.trio.serve(with_lifespan, config, shutdown_trigger=stopping)
