@@ -103,7 +103,7 @@ class App:
         self._open += 1
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
+                tasks.start_soon(_cancel_on_disconnect, receive, exchange, tasks.cancel_scope)
                 if request is None:
                     for message in parsed if isinstance(parsed, list) else [parsed]:
                         await self._note(exchange, message)
@@ -141,7 +141,7 @@ class App:
                 await exchange.run(scope["method"], scope["query_string"], scope["headers"], body)
             finally:
                 self._endless.discard(stream)
-        if stream.cancelled_caught:
+        if stream.cancelled_caught and not exchange.finished:
             await exchange.hang_up()
 
     async def _hit(self, exchange: Exchange, scope: Scope, call: Call, hit: Hit) -> None:
@@ -206,9 +206,12 @@ async def _discard(_: dict[str, Any]) -> None:
     pass
 
 
-async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+async def _cancel_on_disconnect(
+    receive: Receive, exchange: Exchange, scope: anyio.CancelScope
+) -> None:
     await receive()  # The body has been read, so only the end can come.
-    scope.cancel()
+    if not exchange.finished:  # hypercorn reports the end from inside the last send.
+        scope.cancel()
 
 
 def _meta(request: wire.Message | None) -> dict[str, Any]:

@@ -82,7 +82,8 @@ class Callers:
     def origin(self, seen: Seen, meta: dict[str, Any]) -> Origin:
         credentials, variant = seen.digest, seen.described
         if meta:
-            variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
+            if REVISION in meta or CAPABILITIES in meta:
+                variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
             if own := self._identifying(meta):
                 credentials = sha256(credentials + encode((own,))).digest()
         if session := self._sessions.get(seen.headers.get(SESSION, "")):

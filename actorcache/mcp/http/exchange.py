@@ -48,7 +48,7 @@ class Exchange:
     """`calls` has the requests in the body by their ids; each is settled, whatever happens."""
 
     def __init__(self, server: Server, seen: Seen, origin: Origin, send: Send) -> None:
-        self.server, self.seen, self.origin, self._send = server, seen, origin, send
+        self.server, self.seen, self.origin, self._to_client = server, seen, origin, send
         self.session = seen.headers.get(SESSION, "")
         self.peer = self.session or seen.user
         self.calls: dict[Hashable, Call | None] = {}
@@ -56,7 +56,7 @@ class Exchange:
         self.forwarded = b"bypass"
         self.result: Raw | None = None
         self._headers: Headers = []
-        self._started = False
+        self._started = self.finished = False
 
     async def answer(self, hit: Hit) -> None:
         assert self.id is not None
@@ -228,6 +228,10 @@ class Exchange:
         assert self.id is not None
         lines = wire.response(self.id, hit.result).splitlines()
         return b"".join(b"data: %b\n" % line for line in lines) + b"\n"
+
+    async def _send(self, message: dict[str, Any]) -> None:
+        self.finished = "body" in message and not message.get("more_body")
+        await self._to_client(message)
 
     async def _write(self, status: int, data: bytes) -> None:
         if not self._started:
