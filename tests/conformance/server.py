@@ -49,7 +49,7 @@ async def report_runs(request):
 
 
 def tool(function):
-    """Every tool is marked read-only, so it is the proxy that must tell what not to store."""
+    """Read-only even if it fails or asks for input: the proxy must tell what not to store."""
     hints = types.ToolAnnotations(read_only_hint=True)
     described = server.tool(description="A fixture.", annotations=hints, structured_output=False)
     return described(function)
@@ -253,13 +253,13 @@ async def test_header(region: Annotated[str, Field(json_schema_extra={"x-mcp-hea
     return region
 
 
-@tool
+@server.tool(description="A fixture.")
 async def test_trigger_tool_change(ctx: Context):
     await ctx.notify_tools_changed()
     return "Announced."
 
 
-@tool
+@server.tool(description="A fixture.")
 async def test_trigger_prompt_change(ctx: Context):
     await ctx.notify_prompts_changed()
     return "Announced."
