@@ -1,9 +1,11 @@
 """The upstream: an SDK server whose answers say how often their query has run."""
 
+import sys
 from collections import Counter
 
 from mcp.server import MCPServer
 
+from bench.listening import serve
 from bench.workload import TOOL, text
 
 server = MCPServer("bench", log_level="WARNING")
@@ -18,4 +20,7 @@ async def search(query: str) -> str:
 
 
 if __name__ == "__main__":
-    server.run()
+    if "--http" in sys.argv:
+        serve(server.streamable_http_app(json_response=True))
+    else:
+        server.run()
