@@ -1,0 +1,1 @@
+"""The cache plugin, under the name that a gateway finds in its working folder."""
