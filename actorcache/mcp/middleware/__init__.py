@@ -1,0 +1,47 @@
+"""The cache inside a Python MCP server: the official SDK's, or FastMCP's."""
+
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if find_spec("mcp") is None or find_spec("mcp_types") is None:
+    raise ModuleNotFoundError(
+        "actorcache's middleware needs the server's framework: "
+        "pip install 'mcp>=2.4', or pip install 'fastmcp>=4.2'",
+        name="mcp",
+    )
+
+from mcp.server.lowlevel import Server
+from mcp.server.mcpserver import MCPServer
+
+from actorcache.clock import Clock, system_clock
+from actorcache.config import Config
+from actorcache.mcp.middleware.sdk import SDKMiddleware
+from actorcache.mcp.middleware.server_cache import ServerCache
+
+if TYPE_CHECKING:
+    from fastmcp import FastMCP
+
+__all__ = ["ServerCache", "add_cache"]
+
+
+def add_cache(
+    server: "MCPServer[Any] | Server[Any] | FastMCP[Any]",
+    config: Config,
+    *,
+    clock: Clock = system_clock,
+) -> ServerCache:
+    """Cache a server's tool calls. Middleware that was added before this also runs on hits."""
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a Config, not a {type(config).__name__}")
+    cache = ServerCache(config, clock)
+    if isinstance(server, MCPServer | Server):
+        server.middleware.append(SDKMiddleware(server, cache))
+    elif "fastmcp" in sys.modules and isinstance(server, sys.modules["fastmcp"].FastMCP):
+        from actorcache.mcp.middleware.fastmcp import FastMCPMiddleware
+
+        server.add_middleware(FastMCPMiddleware(server, cache))
+    else:
+        kind = type(server).__name__
+        raise TypeError(f"server must be an MCPServer, a Server or a FastMCP, not a {kind}")
+    return cache

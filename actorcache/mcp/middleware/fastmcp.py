@@ -1,0 +1,133 @@
+"""The middleware for FastMCP."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Annotated, Any
+
+from fastmcp import Context, FastMCP
+from fastmcp.exceptions import AuthorizationError, DisabledError, NotFoundError
+from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+from fastmcp.server.middleware.authorization import _requested_version
+from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
+from fastmcp.server.transforms.visibility import get_visibility_rules, is_enabled
+from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
+from mcp_types import CallToolRequestParams, CallToolResult, ContentBlock
+from pydantic import BaseModel, Field, TypeAdapter
+
+from actorcache.mcp.catalog import Definition
+from actorcache.mcp.middleware.server_cache import UNDEFINED, Form, ServerCache, define
+from actorcache.mcp.recent import Recent
+
+_KINDS = (ToolResult, RawStructuredToolResult)
+# Without the discriminator, each block is tried as each of five models.
+_blocks = TypeAdapter(
+    list[Annotated[ContentBlock, Field(discriminator="type")]]
+).validator.validate_python
+
+
+def _json(model: BaseModel, **options: Any) -> dict[str, Any]:
+    return model.model_dump(by_alias=True, mode="json", exclude_none=True, **options)
+
+
+def _dump(result: Any) -> Any:
+    if isinstance(result, InputRequiredToolResult):
+        return {"resultType": "input_required"}
+    if not isinstance(result, ToolResult):  # An extension's answer; only a task's matters.
+        data = _json(result)
+        return data if data.get("resultType") == "task" else None
+    if type(result) not in _KINDS:
+        return None
+    relayed = result._raw_mcp_result
+    return {
+        "content": [_json(block) for block in result.content],
+        "structuredContent": result.structured_content,
+        "_meta": result.meta,
+        "isError": result.is_error,
+        "kind": _KINDS.index(type(result)),
+        "relayed": relayed and _json(relayed, exclude={"content", "structured_content"}),
+    }
+
+
+def _load(data: dict[str, Any]) -> ToolResult:
+    # The constructor would convert and serialise again what it already has once.
+    kind = _KINDS[data["kind"]]
+    result = kind.__new__(kind)
+    BaseModel.__init__(
+        result,
+        content=_blocks(data["content"]),
+        structured_content=data["structuredContent"],
+        meta=data["_meta"],
+    )
+    if data["relayed"] is not None:
+        result._raw_mcp_result = CallToolResult.model_validate({**data["relayed"], "content": []})
+    return result
+
+
+_FORM = Form(_dump, _load, refusals=(AuthorizationError, DisabledError, NotFoundError))
+
+
+class FastMCPMiddleware(Middleware):
+    def __init__(self, server: FastMCP[Any], cache: ServerCache) -> None:
+        self._server, self._cache = server, cache
+        self._tools: Recent[Hashable, tuple[Tool, Definition]] = Recent()
+        kind = type(server)
+        self._stock = kind.get_tool is FastMCP.get_tool and kind._get_tool is FastMCP._get_tool
+
+    async def __call__(self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]) -> Any:
+        call, inner = context.message, context.fastmcp_context
+        # A call that FastMCP refused as malformed comes by too, as a plain dict.
+        if not isinstance(call, CallToolRequestParams) or inner is None:
+            return await call_next(context)
+        definition, bypass = UNDEFINED, "unknown tool"
+        if (tool := await self._resolve(call, inner)) is not None:
+            known = self._tools.get((call.name, tool.version))
+            same = known is not None and known[0] is tool
+            definition = known[1] if known and same else await self._define(call.name, tool)
+            bypass = ""
+        if call.input_responses is not None or call.request_state is not None:
+            bypass = "one-off"
+        request, run = inner.request_context, partial(call_next, context)
+        return await self._cache._call(
+            request._srctx if request else None,
+            call.name,
+            call.arguments or {},
+            definition,
+            run,
+            _FORM,
+            bypass,
+        )
+
+    async def _resolve(self, call: CallToolRequestParams, context: Context) -> Tool | None:
+        """The tool that this caller would reach. FastMCP checks that only after middleware."""
+        server, version = self._server, _requested_version(call.meta)
+        try:
+            # `get_tool` takes several times as long as a hit. Where nothing could hide, guard or
+            # replace a tool of the server's own, its answer is known.
+            if (
+                self._stock
+                and server.providers == [server.local_provider]
+                and not server.transforms
+            ):
+                tool = await server.local_provider.get_tool(call.name, version)
+                if (
+                    tool is not None
+                    and tool.auth is None
+                    and is_enabled(tool)
+                    and not any(isinstance(m, ToolInjectionMiddleware) for m in server.middleware)
+                    and not await get_visibility_rules(context)
+                ):
+                    return tool
+            return await server.get_tool(call.name, version)
+        except Exception:  # The call itself will meet this, and report it.
+            return None
+
+    async def _define(self, name: str, tool: Tool) -> Definition:
+        try:
+            definition = define(_json(tool.to_mcp_tool()))
+        except Exception:
+            definition = UNDEFINED
+        known = self._tools.get((name, tool.version))
+        if known is not None and known[1] != definition:
+            await self._cache._redefined(name)
+        self._tools[name, tool.version] = tool, definition
+        return definition

@@ -1,0 +1,123 @@
+"""The middleware for the official SDK's `MCPServer` and low-level `Server`."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import anyio
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.mcpserver import MCPServer
+from pydantic import BaseModel
+
+from actorcache.mcp.catalog import Definition
+from actorcache.mcp.middleware.callers import meta_of
+from actorcache.mcp.middleware.server_cache import (
+    UNDEFINED,
+    Form,
+    ServerCache,
+    define,
+    sent_to_client,
+)
+from actorcache.mcp.recent import Recent
+from actorcache.mcp.upstream import LIST_AGAIN, LIST_TIMEOUT, MAX_PAGES, NOTIFY_ME
+from actorcache.values import same
+
+
+def _dump(result: HandlerResult) -> Any:
+    if isinstance(result, BaseModel):
+        return result.model_dump(by_alias=True, mode="json", exclude_none=True)
+    return result
+
+
+_FORM = Form(_dump, same)
+_LONGEST_NAME = 1024  # Callers choose the names, and those listed are remembered.
+
+
+class _Listed(NamedTuple):
+    definition: Definition
+    schema: object
+    generation: int
+    deadline: float
+
+
+class SDKMiddleware:
+    def __init__(self, server: MCPServer[Any] | Server[Any], cache: ServerCache) -> None:
+        self._cache = cache
+        # An MCPServer announces no change of its tools, but each registration makes a new schema.
+        self._schema = server._tool_input_schema if isinstance(server, MCPServer) else _no_schema
+        self._listed: Recent[Hashable, _Listed] = Recent()
+        self._generation = 0
+
+    async def __call__(
+        self, ctx: ServerRequestContext[Any, Any], call_next: CallNext
+    ) -> HandlerResult:
+        if ctx.method == "tools/list":  # What a client has been told, the cache must know too.
+            self._generation += 1
+        if ctx.method != "tools/call" or ctx.request_id is None or not ctx.params:
+            return await self._next(ctx, call_next)
+        tool, arguments = ctx.params.get("name"), ctx.params.get("arguments")
+        if not isinstance(tool, str) or not isinstance(arguments, dict | None):
+            return await call_next(ctx)  # The SDK refuses it.
+        definition = await self._definition(ctx, tool, call_next)
+        run = partial(self._next, ctx, call_next)
+        return await self._cache._call(ctx, tool, arguments or {}, definition, run, _FORM)  # type: ignore[no-any-return]
+
+    async def _next(
+        self, ctx: ServerRequestContext[Any, Any], call_next: CallNext
+    ) -> HandlerResult:
+        with sent_to_client(ctx) as sent:
+            try:
+                return await call_next(ctx)
+            finally:
+                self._generation += "notifications/tools/list_changed" in sent
+
+    async def _definition(
+        self, ctx: ServerRequestContext[Any, Any], tool: str, call_next: CallNext
+    ) -> Definition:
+        """The tool as it is listed to this caller, who may be shown other tools than the next."""
+        if len(tool) > _LONGEST_NAME:
+            return UNDEFINED
+        cache, generation, schema = self._cache, self._generation, self._schema(tool)
+        try:
+            origin = cache._callers.origin(ctx, None)
+        except Exception:
+            return UNDEFINED
+        key, now = (origin.credentials, origin.variant, tool), cache._engine.clock()
+        old = self._listed.get(key)
+        if old and old.schema is schema and old.generation == generation and now < old.deadline:
+            return old.definition
+        new, again = await _list(ctx, tool, call_next), LIST_AGAIN
+        if new is None:
+            again = LIST_TIMEOUT
+            new = old.definition if old and old.schema is schema else UNDEFINED
+        if old and (old.definition != new or old.schema is not schema):
+            await cache._redefined(tool)
+        self._listed[key] = _Listed(new, schema, generation, now + again)
+        return new
+
+
+async def _list(
+    ctx: ServerRequestContext[Any, Any], tool: str, call_next: CallNext
+) -> Definition | None:
+    """None if the server gives no list."""
+    meta = {name: value for name, value in meta_of(ctx).items() if name not in NOTIFY_ME}
+    params: dict[str, Any] = {"_meta": meta}
+    try:
+        with anyio.fail_after(LIST_TIMEOUT):
+            for _ in range(MAX_PAGES):
+                page = _dump(await call_next(replace(ctx, method="tools/list", params=params)))
+                for listed in page["tools"]:
+                    if listed["name"] == tool:
+                        return define(listed)
+                if (cursor := page.get("nextCursor")) in (None, params.get("cursor")):
+                    break
+                params = {"_meta": meta, "cursor": cursor}
+    except Exception:
+        return None
+    return UNDEFINED
+
+
+def _no_schema(name: str) -> dict[str, Any] | None:
+    return None

@@ -1,0 +1,191 @@
+"""What holds on every kind of server, through the SDK's client."""
+
+import anyio
+import mcp_types as types
+import pytest
+from mcp import MCPError
+
+from tests.middleware.conftest import READ_ONLY, text
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+
+
+async def fail(session):
+    raise LookupError("down")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_read_only_tool_hits_until_an_unlisted_one_is_called(site, mode):
+    site.add("later", annotations=READ_ONLY)
+    async with site.cached().client(mode=mode) as client:
+        first = await client.call_tool("later")
+        assert await client.call_tool("later") == first
+        assert await text(client, "later", {"q": "other"}) == "later 2"
+        assert [await text(client, "write") for _ in range(2)] == ["write 1", "write 2"]
+        assert await text(client, "later") == "later 3"
+
+
+async def test_an_answer_ends_by_expiry_refresh_or_the_authors_call(site, clock):
+    async with site.cached(ttl=10).client() as client:
+        await text(client, "read")
+        clock.now += 10
+        assert await text(client, "read") == "read 2"
+        assert await text(client, "read", meta={"actorcache/refresh": True}) == "read 3"
+        assert await text(client, "read") == "read 3"
+        assert await site.cache.invalidate(tool="read", arguments={}) == 1
+        assert await text(client, "read") == "read 4"
+    snapshot = await site.cache.snapshot()
+    assert (snapshot.hits, snapshot.misses) == (1, 4)
+
+
+async def test_revisions_capabilities_and_users_in_meta_are_kept_apart(site):
+    async def roots(context):
+        return types.ListRootsResult(roots=[])
+
+    site.cached(user_meta_keys=["team"])
+    for options in {}, {"mode": "legacy"}, {"list_roots_callback": roots}, {}:
+        async with site.client(**options) as client:
+            await text(client, "read")
+    assert site.runs["read"] == 3
+    async with site.client() as client:
+        for meta in {"user": "ann"}, {"user": "bob"}, {"team": "a"}, {"user": "ann", "stamp": 1}:
+            await text(client, "read", meta=meta)
+    assert site.runs["read"] == 6
+
+
+async def test_equal_reads_at_one_time_run_the_tool_once(site):
+    site.during = lambda session: anyio.wait_all_tasks_blocked()
+    async with site.cached().client() as client, anyio.create_task_group() as tasks:
+        for _ in range(10):
+            tasks.start_soon(text, client, "read")
+    assert site.runs["read"] == 1
+
+
+@pytest.mark.parametrize("tool", ["read", "write"])
+async def test_a_cancelled_read_holds_up_no_one_and_a_cancelled_write_keeps_answers_out(site, tool):
+    async def cancel(session):
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    async with site.cached().client() as client:
+        site.during = cancel
+        with anyio.CancelScope() as scope:
+            await text(client, tool)
+        site.during = None
+        answers = [await text(client, "read") for _ in range(2)]
+    assert answers == {"read": ["read 2", "read 2"], "write": ["read 1", "read 2"]}[tool]
+
+
+async def test_a_failure_is_not_stored_and_a_failed_write_invalidates(site):
+    async with site.cached().client() as client:
+        site.during = fail
+        assert await text(client, "read") == "error"
+        site.during = None
+        assert await text(client, "read") == "read 2"
+        site.during = fail
+        assert await text(client, "write") == "error"
+        site.during = None
+        assert await text(client, "read") == "read 3"
+
+
+async def test_a_stale_answer_stands_in_for_a_failure_where_allowed(site, clock):
+    rule = {"name": "read", "ttl_seconds": 10, "stale_if_error": 10}
+    async with site.cached(cacheable_tools=[rule]).client() as client:
+        await text(client, "read")
+        site.during = fail
+        clock.now += 15
+        assert await text(client, "read") == "read 1"
+        clock.now += 5
+        assert await text(client, "read") == "error"
+
+
+async def test_others_get_the_stale_answer_while_one_caller_revalidates(site, clock):
+    async def meanwhile(session):
+        assert await text(client, "read") == "read 1"
+
+    rule = {"name": "read", "ttl_seconds": 10, "stale_while_revalidate": 10}
+    async with site.cached(cacheable_tools=[rule]).client() as client:
+        await text(client, "read")
+        clock.now += 15
+        site.during = meanwhile
+        assert [await text(client, "read") for _ in range(2)] == ["read 2", "read 2"]
+
+
+async def test_a_tool_whose_definition_changes_loses_its_answers(site):
+    async with site.cached().client() as client:
+        await text(client, "read")
+        for description, answer in ("new", "read 2"), (None, "read 3"):
+            site.remove("read")
+            site.add("read", annotations=READ_ONLY, description=description)
+            if site.kind == "lowlevel":
+                await client.list_tools()
+            assert [await text(client, "read") for _ in range(2)] == [answer, answer]
+
+
+@pytest.mark.parametrize("asks", ["sampling", "elicitation", "roots"])
+async def test_a_call_that_asked_the_client_is_not_stored(site, asks):
+    async def sample(context, params):
+        content = types.TextContent(text="hi")
+        return types.CreateMessageResult(role="assistant", content=content, model="m")
+
+    async def elicit(context, params):
+        return types.ElicitResult(action="decline")
+
+    async def roots(context):
+        return types.ListRootsResult(roots=[])
+
+    async def ask(session):
+        if asks == "sampling":
+            await session.create_message([], max_tokens=1)
+        elif asks == "elicitation":
+            await session.elicit_form("Sure?", {"type": "object", "properties": {}})
+        else:
+            await session.list_roots()
+
+    site.during = ask
+    async with site.cached().client(
+        mode="legacy",
+        sampling_callback=sample,
+        elicitation_callback=elicit,
+        list_roots_callback=roots,
+    ) as client:
+        assert [await text(client, "read") for _ in range(2)] == ["read 1", "read 2"]
+
+
+async def test_neither_leg_of_a_call_that_requires_input_is_stored(site):
+    async def every_other(session):
+        if site.runs["read"] % 2:
+            return types.InputRequiredResult(request_state="go on")
+
+    site.during = every_other
+    async with site.cached().client() as client:
+        assert [await text(client, "read") for _ in range(2)] == ["read 2", "read 4"]
+    assert (await site.cache.snapshot()).entries == 0
+
+
+def guard(site, allowed):
+    async def middleware(context, call_next):
+        if context.method == "tools/call" and not allowed():
+            raise MCPError(code=-32001, message="refused")
+        return await call_next(context)
+
+    site.server.middleware.append(middleware)
+
+
+async def test_an_authorisation_middleware_before_the_cache_runs_on_hits(site):
+    guard(site, [False, True, True].pop)
+    async with site.cached().client() as client:
+        assert [await text(client, "read") for _ in range(2)] == ["read 1", "read 1"]
+        with pytest.raises(MCPError, match="refused"):
+            await text(client, "read")
+
+
+async def test_a_shared_answer_goes_only_to_callers_whom_the_tool_has_answered(site):
+    site.cached(cacheable_tools=[{"name": "read", "scope": "shared", "stale_if_error": 60}])
+    guard(site, lambda: user != "eve")
+    async with site.client() as client:
+        for user, answer in ("ann", "read 1"), ("bob", "read 2"), ("ann", "read 2"):
+            assert await text(client, "read", meta={"user": user}) == answer
+        for user in "eve", "eve":
+            with pytest.raises(MCPError, match="refused"):
+                await text(client, "read", meta={"user": user})
