@@ -11,6 +11,7 @@ from fastmcp.server.middleware.authorization import _requested_version
 from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
 from fastmcp.server.transforms.visibility import get_visibility_rules, is_enabled
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
+from key_value.aio.stores.memory import MemoryStore
 from mcp_types import CallToolRequestParams, CallToolResult, ContentBlock
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -114,7 +115,7 @@ class FastMCPMiddleware(Middleware):
                     and tool.auth is None
                     and is_enabled(tool)
                     and not any(isinstance(m, ToolInjectionMiddleware) for m in server.middleware)
-                    and not await get_visibility_rules(context)
+                    and (_holds_no_state(server) or not await get_visibility_rules(context))
                 ):
                     return tool
             return await server.get_tool(call.name, version)
@@ -131,3 +132,12 @@ class FastMCPMiddleware(Middleware):
             await self._cache._redefined(name)
         self._tools[name, tool.version] = tool, definition
         return definition
+
+
+def _holds_no_state(server: FastMCP[Any]) -> bool:
+    """Whether no session can have hidden a tool. Asking the store costs as much as a hit."""
+    try:
+        store = server._state_storage
+        return type(store) is MemoryStore and not any(c._cache for c in store._cache.values())
+    except AttributeError:  # Another version of the store is asked in the usual way.
+        return False
