@@ -2,11 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from mcp.server.context import ServerRequestContext
@@ -29,7 +27,6 @@ from actorcache.rules import Rule
 from actorcache.tags import tag
 from actorcache.threaded import Threaded
 
-T = TypeVar("T")
 UNDEFINED = Definition(None, b"")
 _CALL = frozenset({"name", "arguments", "_meta"})
 _INPUT = frozenset({*INPUT_METHODS, "roots/list"})
@@ -44,12 +41,6 @@ class Form(Struct, frozen=True):
     refusals: tuple[type[Exception], ...] = ()  # No stale answer stands in for these.
 
 
-class _Detached(Threaded):
-    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        # The task inherits this context, in which `anyio.run` may have named trio as the loop.
-        return Context().run(super().submit, coroutine)
-
-
 class ServerCache:
     """What `add_cache` returns.
 
@@ -59,7 +50,7 @@ class ServerCache:
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self._engine = Engine(one_server(config), clock)
-        self._threaded = _Detached(self._engine)
+        self._threaded = Threaded(self._engine)
         self._unstarted = [self._threaded]
         self._callers = Callers(self._engine)
         self._admitted: Recent[Hashable, float] = Recent()
