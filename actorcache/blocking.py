@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial, wraps
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -167,7 +168,9 @@ class BlockingToolCache:
         engine, thread = self._engine, self._thread
         if isinstance(found, Hit):
             if found.refresh is not None:
-                in_worker = partial(to_thread.run_sync, run, abandon_on_cancel=True)
+                in_worker = partial(
+                    to_thread.run_sync, copy_context().run, run, abandon_on_cancel=True
+                )
                 thread.submit(engine.complete(found, in_worker))
             return found.result
         token = loading.set((*found.parents, found))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class MissingExtra(ImportError):
+class MissingExtra(ModuleNotFoundError):
     pass
 
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import os
+import threading
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
 import anyio
-from anyio.from_thread import start_blocking_portal
 from anyio.lowlevel import current_token
 
 from actorcache.core.entry import Entry
@@ -29,7 +30,6 @@ class Threaded:
         self.engine = engine
         self._loop: asyncio.AbstractEventLoop | None = None
         self._futures: set[Future[Any]] = set()
-        self._stack = ExitStack()
 
     @property
     def running(self) -> bool:
@@ -38,17 +38,31 @@ class Threaded:
     def start(self) -> None:
         if self.running:
             raise RuntimeError("this cache is already running")
-        portal = self._stack.enter_context(start_blocking_portal(name="actorcache"))
-        self._stack.enter_context(portal.wrap_async_context_manager(self.engine.running()))
-        self._loop = portal.call(asyncio.get_running_loop)
+        started: Future[None] = Future()
+        # anyio's blocking portal would do, but a fork's child hangs when it finalises one.
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[self._run(started)], name="actorcache", daemon=True
+        )
+        self._thread.start()
+        started.result()
         _running.add(self)
 
     def stop(self) -> None:
-        if self.running:
+        if (loop := self._loop) is not None:
             self._loop = None
-            self._stack.close()
+            loop.call_soon_threadsafe(self._stop.set)
+            self._thread.join()
             for future in self._futures.copy():
                 future.cancel()
+
+    async def _run(self, started: Future[None]) -> None:
+        try:
+            async with self.engine.running():
+                self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+                started.set_result(None)
+                await self._stop.wait()
+        except Exception as error:
+            started.set_exception(error)
 
     def fresh(self, key: bytes) -> Entry | None:
         """A hit, on the caller's own thread."""
@@ -63,7 +77,8 @@ class Threaded:
         try:
             if (loop := self._loop) is None:
                 raise RuntimeError
-            future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+            # The caller's context may say that the running library is trio.
+            future = Context().run(asyncio.run_coroutine_threadsafe, coroutine, loop)
         except RuntimeError:
             coroutine.close()
         self._futures.add(future)

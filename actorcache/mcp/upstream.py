@@ -43,7 +43,7 @@ _OUTDATES = {
     "notifications/prompts/list_changed": ["prompts/list"],
     "notifications/resources/list_changed": ["resources/list", "resources/templates/list"],
 }
-_ONE_OFF = ("inputResponses", "requestState", "task")
+ONE_OFF = ("inputResponses", "requestState", "task")
 _TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
 NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
 _WATCHED = frozenset({"tools/call", "initialize", *ADVERTISED, *_TASK_METHODS})
@@ -174,7 +174,7 @@ class Upstream:
         """A hit's result is JSON. Without one, relay the request, unless `call.ticket` is new."""
         engine, tool = self.engine, call.tool
         refresh = call.refresh or call.meta.get(REFRESH) is True
-        one_off = call.no_store or (call.extras and any(name in call.extras for name in _ONE_OFF))
+        one_off = call.no_store or (call.extras and any(name in call.extras for name in ONE_OFF))
         found: Hit | Ticket
         if not call.readable:
             found = await engine.ask(Ticket(tool, bypass="unreadable", drop=EVERYTHING))

@@ -112,7 +112,9 @@ class Exchange:
         kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         if response.headers.get("content-encoding", "identity") != "identity":
             kind = ""
-        ended = self.session and (status == 404 or (method == "DELETE" and status < 300))
+        ended = SESSION in self.seen.identity and (
+            status == 404 or (method == "DELETE" and status < 300)
+        )
         if status in (401, 403) or ended:
             await self.server.callers.revoke(self.origin)
         if status >= 300:

@@ -20,7 +20,7 @@ from actorcache.engine import Engine, Hit, loading
 from actorcache.mcp.catalog import Catalog, Definition
 from actorcache.mcp.middleware.callers import Callers, meta_of
 from actorcache.mcp.recent import Recent
-from actorcache.mcp.upstream import _ONE_OFF, INPUT_METHODS, REFRESH, one_server
+from actorcache.mcp.upstream import INPUT_METHODS, ONE_OFF, REFRESH, one_server
 from actorcache.metrics import Snapshot
 from actorcache.results import Outcome
 from actorcache.rules import Rule
@@ -101,7 +101,7 @@ class ServerCache:
         more: Any = definition.digest
         if ctx is not None and ctx.params and not ctx.params.keys() <= _CALL:
             extras = {name: value for name, value in ctx.params.items() if name not in _CALL}
-            if any(extras.get(name) is not None for name in _ONE_OFF):
+            if any(extras.get(name) is not None for name in ONE_OFF):
                 bypass = "one-off"
             more = [more, extras]
         try:
