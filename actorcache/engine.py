@@ -25,6 +25,9 @@ from actorcache.log import log
 from actorcache.metrics import Snapshot, snapshot
 from actorcache.results import Outcome
 from actorcache.rules import Rule
+from actorcache.storage.actor import StorageActor
+from actorcache.storage.backend import backend_for
+from actorcache.storage.place import LIBRARY, Place
 from actorcache.values import freeze
 
 BATCH = 256  # Hits after which a caller lets the owner count them.
@@ -46,8 +49,11 @@ class Hit(Struct, frozen=True):
 
 
 class Engine:
-    def __init__(self, config: Config, clock: Clock = system_clock) -> None:
+    def __init__(self, config: Config, clock: Clock = system_clock, place: Place = LIBRARY) -> None:
         self.config, self.clock = config, clock
+        self._backend = None if config.storage is None else backend_for(config.storage)
+        self._place = place
+        self._storage: StorageActor | None = None
         self.rules = rules.Rules(config)
         self.owner = Owner(self._new_state(), clock)
         self.ticker = Ticker(self.owner, self.snapshot)
@@ -63,13 +69,22 @@ class Engine:
         self._tasks = await anyio.create_task_group().__aenter__()
         self.owner.start()
         self._tasks.start_soon(self.owner.run, name="actorcache owner")
+        if self._backend is not None:
+            storage = StorageActor(self._backend, self._place, self.config, self.owner, self.clock)
+            self._storage, self.owner.post = storage, storage.accept
+            self._tasks.start_soon(storage.run, name="actorcache storage")
         interval = min(self.config.metrics.interval, self.config.ticket_timeout / 2)
         self._tasks.start_soon(self.ticker.run, interval, name="actorcache ticker")
 
     async def stop(self) -> None:
         """End every task. An exception of the caller's is not seen here, so it is not wrapped."""
         tasks, self._tasks = self._tasks, None
-        if tasks is not None:
+        if tasks is None:
+            return
+        try:
+            if self._storage is not None:
+                await self._storage.close()
+        finally:
             self.owner.stop()
             self.ticker.close()
             tasks.cancel_scope.cancel()
@@ -89,7 +104,9 @@ class Engine:
 
     def _new_state(self) -> State:
         config = self.config
-        return State(config.max_entries, config.max_bytes, config.ticket_timeout)
+        return State(
+            config.max_entries, config.max_bytes, config.ticket_timeout, bool(config.storage)
+        )
 
     # Lookups
 
@@ -102,10 +119,12 @@ class Engine:
         if not owner.open:  # This comes before the index is read: another thread may be dropping.
             return None
         state = owner.state
+        trusted_until = state.trusted_until
         entry = state.entries.index.get(key)
         if (
             entry is None
-            or self.clock() >= entry.deadline
+            or (now := self.clock()) >= entry.deadline
+            or now >= trusted_until
             or (state.holds.count and state.holds.covers(entry.tags))
             or self._logs
         ):
@@ -143,6 +162,8 @@ class Engine:
         ticket.parents = ticket.parents or loading.get()
         try:
             await self._request(m.Lookup(ticket))
+            if ticket.drop:
+                await self._delivered()
         except BaseException:
             self.owner.send(m.Withdraw(ticket))
             raise
@@ -153,6 +174,11 @@ class Engine:
         if entry is None:
             return ticket
         return self.hit(entry, None if ticket.stage is Stage.CLOSED else ticket)
+
+    async def _delivered(self) -> None:
+        """A write's intent is in storage before it runs, and its invalidation before it returns."""
+        if self._storage is not None:
+            await self.owner.drained(deliver=True)
 
     def warn_stopped(self) -> None:
         if not self._warned:
@@ -196,6 +222,8 @@ class Engine:
         self._settle(ticket, message)
         if type(message) is m.Store and self.owner.will_evict:
             await self.owner.drained()  # Or this caller's next hit could come from the victim.
+        elif ticket.drop:
+            await self._delivered()
         return outcome
 
     async def abandon(
@@ -212,6 +240,8 @@ class Engine:
             self._settle(
                 ticket, m.Doubt(ticket, self.clock()) if unknown else m.Commit(ticket, ticket.drop)
             )
+            if ticket.drop and not cancelled:
+                await self._delivered()
             return None
         if cancelled:
             self.withdraw(ticket)
@@ -230,6 +260,8 @@ class Engine:
     async def fallback(self, ticket: Ticket) -> Hit | None:
         if not ticket.terms.stale_if_error:
             return None
+        if self.clock() >= self.owner.state.trusted_until:
+            await self._delivered()
         await self._request(m.Fallback(ticket))
         entry, ticket.entry = ticket.entry, None
         return None if entry is None else self.hit(entry)
@@ -253,6 +285,7 @@ class Engine:
 
         self.owner.send(m.Invalidate(drop, reply), outdates=True)
         await done.wait()
+        await self._delivered()
         if self._logs:
             log("info", "invalidate", entries=counts[0])
         return counts[0]

@@ -50,6 +50,9 @@ class Keys:
         self.by_user = private and (behavior.include_user_context or (own and "user" in parts))
         self._by_tenant = private and (behavior.include_user_context or (own and "tenant" in parts))
         self._by_server = behavior.include_server_context or (own and "server" in parts)
+        # Keys of one shape mean the same. This is a part of the stored format.
+        fields = self.fields and sorted(self.fields)
+        self.shape = [fields, sorted(self.ignored), self.by_user, self._by_tenant, self._by_server]
 
     def call(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
         """Raises NoKeyFields, or some other exception for arguments that can't be told apart."""

@@ -4,7 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from actorcache import results
 from actorcache.caller import Caller
@@ -12,7 +15,7 @@ from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tag, Tags
 from actorcache.core.entry import Terms
 from actorcache.core.ticket import Ticket
-from actorcache.keys import Keys, NoKeyFields
+from actorcache.keys import Keys, NoKeyFields, encode
 from actorcache.log import log
 from actorcache.paths import ABSENT, reach
 from actorcache.tags import Pieces, Template, call_tag, is_glob, user_tag
@@ -47,6 +50,8 @@ class Rule:
                 self.bypass = bypass or "never stored"
             if not self.bypass:
                 self.keys = Keys(tool, read, config)
+                said = encode((self.keys.shape, read.when, sorted(read.tags)))
+                self.terms = replace(self.terms, rule=sha256(said).digest())
         invalidates = write.invalidates if write else ()
         self._invalidates = [Template(text, write=True) for text in invalidates or ()]
         self._always = EVERYTHING if invalidates is None else NOTHING

@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry
-from actorcache.core.ticket import Loaded, Ticket
+from actorcache.core.ticket import Fetched, Loaded, Ticket
+
+Reply: TypeAlias = Callable[[], None]
 
 
 class Hits(Struct, frozen=True):
@@ -74,21 +76,30 @@ class Sweep(Struct, frozen=True):
 
 
 class Drain(Struct, frozen=True):
-    """The reply says that all earlier hits and messages have been handled."""
+    """The reply says that all earlier hits and messages have been handled.
 
-    reply: Callable[[], None] | None = None
+    With `deliver`, the storage has them too, unless it is down.
+    """
+
+    reply: Reply | None = None
+    deliver: bool = False
 
 
-Message: TypeAlias = (
-    Hits
-    | Lookup
-    | Fallback
-    | Store
-    | Reject
-    | Withdraw
-    | Commit
-    | Doubt
-    | Invalidate
-    | Sweep
-    | Drain
-)
+class Synced(Struct, frozen=True):
+    """What other workers did, from the storage. `held` is None if it is as it was."""
+
+    drops: list[Drop]
+    held: Drop | None
+    trusted_until: float
+
+
+class Fetch(Struct, frozen=True):
+    """What the storage has for a read. `elsewhere`, it is running in another worker."""
+
+    ticket: Ticket
+    found: Fetched | None
+    elsewhere: bool = False
+
+
+Settlement: TypeAlias = Store | Reject | Withdraw | Commit | Doubt | Invalidate
+Message: TypeAlias = Hits | Lookup | Fallback | Settlement | Sweep | Drain | Synced | Fetch

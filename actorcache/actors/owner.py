@@ -1,6 +1,7 @@
 """The one task that changes the state. It never awaits anything but its channel."""
 
 from collections import deque
+from collections.abc import Callable
 from math import inf
 
 import anyio
@@ -9,6 +10,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from actorcache.actors import messages as m
 from actorcache.clock import Clock
 from actorcache.core.entry import Entry
+from actorcache.core.outbox import Outbox
 from actorcache.core.state import State
 from actorcache.core.ticket import Stage
 from actorcache.log import log
@@ -24,6 +26,8 @@ class Owner:
         # that is, while the owner runs and no message that outdates an entry is in the channel.
         self.hits: deque[Entry] = deque()
         self.open = False
+        self.last_lookup = -inf
+        self.post: Callable[[Outbox], None] | None = None  # To the storage's actor.
         self._clock = clock
         self._outdating: set[int] = set()
         self._sweeping = False
@@ -61,10 +65,10 @@ class Owner:
             self._outdating.add(id(message))
         self._send.send_nowait(message)
 
-    async def drained(self) -> None:
-        """Wait until the state shows every hit and message so far."""
+    async def drained(self, *, deliver: bool = False) -> None:
+        """Wait until the state shows every hit and message so far; with `deliver`, the storage."""
         done = anyio.Event()
-        self.send(m.Drain(done.set))
+        self.send(m.Drain(done.set, deliver))
         await checkpoint_if_cancelled()  # asyncio would let a prompt reply beat the cancellation.
         await done.wait()
 
@@ -86,6 +90,8 @@ class Owner:
                     self._refuse(message)
                 self.state.count_hits(self._take_hits())
                 self.state.close()
+                for reply in self.state.outbox.replies if self.state.outbox else ():
+                    reply()
                 self._wake()
 
     def _take(self, batch: deque[m.Message], most: float) -> None:
@@ -103,6 +109,9 @@ class Owner:
             self._outdating.discard(id(batch.popleft()))
         self.open = self.running and not self._outdating
         self._wake()
+        if state.outbox and self.post is not None:
+            outbox, state.outbox = state.outbox, Outbox()
+            self.post(outbox)
         if (self._sweeping or state.has_flushed) and state.sweep(now, SLICE):
             self.send(m.Drain())  # Come back for the next slice, behind whoever else is waiting.
         else:
@@ -112,13 +121,19 @@ class Owner:
         state = self.state
         match message:
             case m.Lookup():
+                self.last_lookup = now
                 state.lookup(message.ticket, now)
             case m.Store():
                 self._incoming -= 1
                 self._incoming_bytes -= message.loaded.size
                 state.store(message.ticket, message.loaded, message.at)
             case m.Hits():
+                self.last_lookup = now
                 state.count_hits(message.entries)
+            case m.Synced():
+                state.synced(message.drops, message.held, message.trusted_until)
+            case m.Fetch():
+                state.fetched(message.ticket, message.found, message.elsewhere, now)
             case m.Commit():
                 state.commit(message.ticket, message.drop)
             case m.Reject():
@@ -135,6 +150,8 @@ class Owner:
                     message.reply(count)
             case m.Sweep():
                 self._sweeping = True
+            case m.Drain() if message.reply and message.deliver and state.outbox is not None:
+                state.outbox.replies.append(message.reply)
             case m.Drain() if message.reply:
                 message.reply()
 

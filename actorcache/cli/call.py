@@ -25,19 +25,18 @@ def call(
     cache: options.Cache = None,
     read_only: options.ReadOnly = False,
     ttl: options.Ttl = None,
+    storage: options.Storage = None,
     loop: options.EventLoop = options.Loop.asyncio,
 ) -> None:
     """Call a tool through the proxy, and show which calls hit."""
     import anyio
 
     from actorcache.cli.running import run
-    from actorcache.engine import Engine
     from actorcache.mcp.stdio.client import connect
     from actorcache.mcp.stdio.proxy import relay
-    from actorcache.mcp.upstream import one_server
 
     params = {"name": tool, "arguments": dict(map(_argument, words or ()))}
-    engine = Engine(one_server(options.load(config, cache, read_only, ttl)))
+    engine = options.engine(options.load(config, cache, read_only, ttl, storage), context.obj)
 
     async def main() -> int:
         (requests, to_proxy), (from_proxy, responses) = os.pipe(), os.pipe()

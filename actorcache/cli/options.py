@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from actorcache.cli.terminal import fail
+from actorcache.cli.terminal import fail, say
 from actorcache.mcp.stdio.child import Child
 
 if TYPE_CHECKING:
     from actorcache.config import Config
+    from actorcache.engine import Engine
 
 
 class Loop(StrEnum):
@@ -33,6 +34,10 @@ Ttl = Annotated[
     str | None,
     typer.Option("--ttl", metavar="TTL", help="The default lifetime: seconds, or 90s, 5m, 1h."),
 ]
+Storage = Annotated[
+    str | None,
+    typer.Option("--storage", metavar="PATH|URL", help="A SQLite file, or a redis:// URL."),
+]
 EventLoop = Annotated[Loop, typer.Option("--loop", help="The event loop.")]
 
 
@@ -52,6 +57,7 @@ def load(
     cache: list[str] | None = None,
     read_only: bool = False,
     ttl: str | None = None,
+    storage: str | None = None,
 ) -> "Config":
     from actorcache.config import Config, ConfigError
 
@@ -60,6 +66,8 @@ def load(
         settings = config.model_dump(exclude_unset=True)
         if read_only:
             settings["read_only"] = True
+        if storage is not None:
+            settings["storage"] = storage
         if ttl is not None:
             settings["ttl"] = _duration("--ttl", ttl)
         reads: list[dict[str, Any]] = list(settings.get("cacheable_tools", ()))
@@ -74,6 +82,22 @@ def load(
                 settings["tool_names"] = (*settings["tool_names"], name)
         return Config(**settings | {"cacheable_tools": reads})
     except ConfigError as error:
+        fail(str(error))
+
+
+def engine(config: "Config", upstream: list[str] | str) -> "Engine":
+    """The cache for a server's command or URL."""
+    from actorcache.engine import Engine
+    from actorcache.extras import MissingExtra
+    from actorcache.mcp.upstream import one_server
+    from actorcache.storage.place import Place
+
+    if not (config.cacheable_tools or config.read_only):
+        say("nothing is chosen for caching, so this only relays; add --read-only or --cache")
+    place = Place.of_url(upstream) if isinstance(upstream, str) else Place.of_command(upstream)
+    try:
+        return Engine(one_server(config), place=place)
+    except MissingExtra as error:
         fail(str(error))
 
 

@@ -1,14 +1,12 @@
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from actorcache.cli import options
-from actorcache.cli.terminal import fail, say
+from actorcache.cli.terminal import fail
 
 if TYPE_CHECKING:
-    from actorcache.config import Config
     from actorcache.engine import Engine
 
 
@@ -18,6 +16,7 @@ def proxy(
     cache: options.Cache = None,
     read_only: options.ReadOnly = False,
     ttl: options.Ttl = None,
+    storage: options.Storage = None,
     loop: options.EventLoop = options.Loop.asyncio,
     url: Annotated[
         str | None,
@@ -29,7 +28,11 @@ def proxy(
     ] = None,
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
-    make_engine = partial(_engine, partial(options.load, config, cache, read_only, ttl))
+
+    def make_engine() -> "Engine":
+        settings = options.load(config, cache, read_only, ttl, storage)
+        return options.engine(settings, url or context.obj)
+
     if url is None and listen is None:
         _over_stdio(context.obj, make_engine, loop)
     elif url is None or listen is None or context.obj:
@@ -38,16 +41,6 @@ def proxy(
         from actorcache.cli.listen import over_http
 
         over_http(url, listen, make_engine, loop)
-
-
-def _engine(load: Callable[[], "Config"]) -> "Engine":
-    from actorcache.engine import Engine
-    from actorcache.mcp.upstream import one_server
-
-    config = load()
-    if not (config.cacheable_tools or config.read_only):
-        say("nothing is chosen for caching, so this only relays; add --read-only or --cache")
-    return Engine(one_server(config))
 
 
 def _over_stdio(command: list[str], make_engine: Callable[[], "Engine"], loop: str) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -70,6 +71,21 @@ def _read_tag(text: str) -> str:
 def _write_tag(text: str) -> str:
     Template(text, write=True)
     return text
+
+
+def _storage(value: object) -> str:
+    location = _name(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    scheme, is_url, _ = location.partition("://")
+    if is_url and scheme not in ("redis", "rediss"):
+        raise ValueError(f"{show(scheme)} is no storage; give a file's path, redis:// or rediss://")
+    try:
+        if is_url and (not (url := urlsplit(location)).hostname or url.port == 0):
+            raise ValueError
+    except ValueError:
+        raise ValueError("the URL has no host or a wrong port; write redis://host:6379") from None
+    if "\0" in location or location == ":memory:":
+        raise ValueError(f"{show(location)} is no file's path; for memory only, leave it out")
+    return location
 
 
 def _not_bool(value: object) -> object:
@@ -175,6 +191,8 @@ class Config(_Section):
     max_entries: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 10_000
     max_bytes: _Size = 256 * 2**20
     eviction: Literal["lru"] = "lru"
+    storage: Annotated[str, BeforeValidator(_storage)] | None = Field(default=None, repr=False)
+    storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
     read_only: bool = False
     unlisted_tools: Literal["flush", "ignore"] | None = None
     ticket_timeout: _Duration = Field(default=60.0, gt=0)

@@ -15,6 +15,7 @@ class Terms(Struct, frozen=True):
     ttl: float
     stale_while_revalidate: float = 0.0
     stale_if_error: float = 0.0
+    rule: bytes = b""  # What else the rule says. Storage keeps different rules' entries apart.
 
 
 class Value(Struct, frozen=True):

@@ -9,30 +9,41 @@
    deadline, and in between nothing that it covers is stored.
 4. Each open ticket has a deadline, so nothing waits or is held for ever.
 5. Each lookup that is answered counts once: as a hit, a miss, a join or a bypass.
+6. With a storage, a miss asks it first, and all that others must know goes in the `outbox`. Memory
+   is used only while it is trusted to have heard of their writes.
 
 A ticket that has its answer is put in `ready`, for the owner to wake its caller.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable
+from math import inf
+
+from msgspec.structs import replace
 
 from actorcache.core.counters import ToolCounters
-from actorcache.core.drops import Drop, DropLog, Holds
+from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
 from actorcache.core.entry import Entry
-from actorcache.core.ticket import Join, Loaded, Stage, Ticket
+from actorcache.core.outbox import WINDOW, Outbox
+from actorcache.core.ticket import Fetched, Join, Loaded, Stage, Ticket
 
 
 class State:
-    def __init__(self, max_entries: int, max_bytes: int, ticket_timeout: float) -> None:
+    def __init__(
+        self, max_entries: int, max_bytes: int, ticket_timeout: float, shared: bool = False
+    ) -> None:
         self.entries = Entries()
         self.holds = Holds()
         self.counters = ToolCounters()
         self.ready: list[Ticket] = []
+        self.outbox = Outbox() if shared else None
+        self.trusted_until = -inf if shared else inf
+        self._elsewhere = NOTHING  # What other workers' writes hold.
         self._max_entries = max_entries
         self._max_bytes = max_bytes
         self._timeout = ticket_timeout
-        self._position = 0
+        self.position = 0
         self._log = DropLog()
         self._doubts = Holds()
         self._open: OrderedDict[Ticket, None] = OrderedDict()  # In order of deadline.
@@ -54,9 +65,13 @@ class State:
     def lookup(self, ticket: Ticket, now: float) -> None:
         if ticket.bypass:
             self._bypass(ticket, now)
-        elif ticket.refresh or not (self._serve(ticket, now) or self._join(ticket)):
-            self._flights[ticket.key] = self._leader(ticket)
-            self._miss(ticket, now)
+        elif ticket.refresh or not (self._serve(ticket, now) or self._join(ticket, now)):
+            self._flights[ticket.key] = self._leader(ticket, now)
+            if self.outbox is None or ticket.refresh or ticket.advertised:
+                self._miss(ticket, now)
+            else:
+                self._start(ticket, now, Stage.FETCHING)
+                self.outbox.fetches.append(ticket)
 
     def fallback(self, ticket: Ticket, now: float) -> None:
         """Answer a read that failed from its entry, where `stale_if_error` allows that."""
@@ -79,7 +94,7 @@ class State:
 
     def _servable(self, key: bytes, now: float) -> Entry | None:
         entry = self.entries.index.get(key)
-        if entry is None:
+        if entry is None or now >= self.trusted_until:
             return None
         if now >= entry.end:
             self._remove(entry)
@@ -87,9 +102,14 @@ class State:
             return None
         return None if self.holds.count and self.holds.covers(entry.tags) else entry
 
-    def _serve(self, ticket: Ticket, now: float) -> bool:
-        entry = self._servable(ticket.key, now)
+    def _usable(self, key: bytes, now: float) -> Entry | None:
+        entry = self._servable(key, now)
         if entry is None or now >= entry.deadline + entry.terms.stale_while_revalidate:
+            return None
+        return entry
+
+    def _serve(self, ticket: Ticket, now: float) -> bool:
+        if (entry := self._usable(ticket.key, now)) is None:
             return False
         self.count_hits((entry,))
         ticket.entry, ticket.stage = entry, Stage.CLOSED
@@ -100,13 +120,13 @@ class State:
         self.ready.append(ticket)
         return True
 
-    def _join(self, ticket: Ticket) -> bool:
+    def _join(self, ticket: Ticket, now: float) -> bool:
         leader = self._flights.get(ticket.key)
         if (
             leader is None
             or ticket.join is Join.RUN
             or leader in ticket.parents
-            or self._outdated(leader)
+            or self._outdated(leader, now)
         ):
             return False
         if ticket.join is Join.REPORT:
@@ -118,12 +138,14 @@ class State:
         ticket.waiters, ticket.stage = leader.waiters, Stage.WAITING
         return True
 
-    def _leader(self, ticket: Ticket) -> Ticket:
+    def _leader(self, ticket: Ticket, now: float) -> Ticket:
         """The read that later ones should join, now that this one is about to run."""
         leader = self._flights.get(ticket.key)
-        return ticket if leader is None or ticket.refresh or self._outdated(leader) else leader
+        return ticket if leader is None or ticket.refresh or self._outdated(leader, now) else leader
 
-    def _outdated(self, read: Ticket) -> bool:
+    def _outdated(self, read: Ticket, now: float) -> bool:
+        if now >= self.trusted_until and now >= read.started + WINDOW:
+            return True
         if read.late_tags:  # Its tags are not known yet, so any invalidation may concern it.
             return self._log.latest > read.began
         return self._log.touched(read.tags, read.began)
@@ -135,11 +157,74 @@ class State:
         self._start(ticket, now)
         self.ready.append(ticket)
 
-    def _start(self, ticket: Ticket, now: float) -> None:
-        self._position += 1
-        ticket.began, ticket.started = self._position, now
-        ticket.stage, ticket.deadline = Stage.OPEN, now + self._timeout
+    def _start(self, ticket: Ticket, now: float, stage: Stage = Stage.OPEN) -> None:
+        self.position += 1
+        ticket.began, ticket.started = self.position, now
+        ticket.stage, ticket.deadline = stage, now + self._timeout
         self._open[ticket] = None
+        if ticket.drop and self.outbox is not None:
+            self.outbox.intents.append((ticket.began, ticket.drop))
+
+    # The storage
+
+    def synced(self, drops: Iterable[Drop], held: Drop | None, until: float) -> None:
+        """Other workers have invalidated `drops`, and their running writes now hold `held`."""
+        if held:
+            self.holds.add(held)
+        for drop in drops:
+            self._drop(drop)
+        if held is not None:
+            if self._elsewhere:
+                self.holds.remove(self._elsewhere)
+            self._elsewhere = held
+        self.trusted_until = until
+
+    def fetched(self, ticket: Ticket, found: Fetched | None, elsewhere: bool, now: float) -> None:
+        """The storage has this answer, or none. The read may be running `elsewhere`."""
+        if ticket.stage is not Stage.FETCHING:
+            return
+        entry = None if found is None else self._adopt(ticket, found, now)
+        if entry is not None and now < entry.deadline:
+            self.count_hits((entry,))
+            self._share(entry, self._end(ticket, Stage.CLOSED))
+            ticket.entry = entry
+            self.ready.append(ticket)
+        elif elsewhere or self._usable(ticket.key, now) is not None:
+            waiters = self._end(ticket, Stage.NEW)
+            if not self._serve(ticket, now):
+                self.ready.append(ticket)
+            self._hand_over(waiters, now)
+        else:
+            # The tool has not begun, so the flight begins anew: with the same waiters and lease.
+            waiting = ticket.waiters
+            del self._open[ticket]
+            self._miss(ticket, now)
+            ticket.waiters = waiting
+
+    def _adopt(self, ticket: Ticket, found: Fetched, now: float) -> Entry | None:
+        terms = (
+            ticket.terms if found.ttl >= ticket.terms.ttl else replace(ticket.terms, ttl=found.ttl)
+        )
+        value, counters = found.value, self.counters[ticket.tool]
+        entry = Entry(
+            ticket.key,
+            value.data,
+            value.thaw,
+            value.size + len(ticket.key),
+            ticket.tags if ticket.tags == found.tags else found.tags,
+            terms,
+            found.born + terms.ttl,
+            found.cost,
+            found.position,
+            counters,
+        )
+        if now >= entry.end or (self.holds.count and self.holds.covers(entry.tags)):
+            return None
+        self._admit(entry)
+        return entry
+
+    def is_current(self, entry: Entry) -> bool:
+        return not self._log.touched(entry.tags, entry.began)
 
     # Settling a read
 
@@ -167,10 +252,17 @@ class State:
         else:
             counters.stores += 1
             ticket.stored = True
+            if self.outbox is not None and entry.terms.rule:
+                self.outbox.puts.append(entry)
+        if reason == "too large":
+            self._erase(ticket)
+        self._share(entry, self._end(ticket, Stage.CLOSED))
+
+    def _share(self, entry: Entry, waiters: Iterable[Ticket]) -> None:
         # Each waiter joined before any write that outdates this result had ended.
-        for waiter in self._end(ticket, Stage.CLOSED):
-            counters.joined += 1
-            counters.seconds_saved += entry.cost
+        for waiter in waiters:
+            entry.counters.joined += 1
+            entry.counters.seconds_saved += entry.cost
             waiter.entry, waiter.stage = entry, Stage.CLOSED
             self.ready.append(waiter)
 
@@ -183,8 +275,8 @@ class State:
             return
         if not ticket.advertised:
             self.counters[ticket.tool].not_stored[reason] += 1
-        if supersedes:
-            self._supersede(ticket.key, ticket.began)
+        if supersedes and self._supersede(ticket.key, ticket.began):
+            self._erase(ticket)
         for waiter in self._end(ticket, Stage.CLOSED):
             self._miss(waiter, now)
 
@@ -194,7 +286,9 @@ class State:
             del ticket.waiters[ticket]
             ticket.stage = Stage.CLOSED
             return
-        waiters = self._end(ticket, Stage.CLOSED)
+        self._hand_over(self._end(ticket, Stage.CLOSED), now)
+
+    def _hand_over(self, waiters: "OrderedDict[Ticket, None]", now: float) -> None:
         while waiters:
             heir, _ = waiters.popitem(last=False)
             heir.stage, heir.waiters = Stage.NEW, None
@@ -202,6 +296,10 @@ class State:
             if self._flights.get(heir.key) is heir:
                 heir.waiters = waiters
                 break
+
+    def _erase(self, ticket: Ticket) -> None:
+        if self.outbox is not None and not ticket.advertised:
+            self.outbox.erased.append(ticket)
 
     def has_room(self, count: int, size: int) -> bool:
         return (
@@ -211,7 +309,7 @@ class State:
 
     def _admit(self, entry: Entry) -> str:
         """Keep an entry, or say why not."""
-        if self._log.touched(entry.tags, entry.began):
+        if not self.is_current(entry):
             return "overlapped a write"
         if self._doubts.count and self._doubts.covers(entry.tags):
             return "a write is in doubt"
@@ -242,7 +340,7 @@ class State:
     def commit(self, ticket: Ticket, drop: Drop) -> None:
         """A write has ended, having changed at most `drop`."""
         if ticket.stage is not Stage.CLOSED:
-            self.invalidate(drop)
+            self.invalidate(drop, by_write=True)
             self._end(ticket, Stage.CLOSED)
 
     def doubt(self, ticket: Ticket, now: float) -> None:
@@ -250,17 +348,21 @@ class State:
         if ticket.stage in (Stage.OPEN, Stage.LAPSED):
             self.holds.add(ticket.drop)
             self._doubts.add(ticket.drop)
-            self.invalidate(ticket.drop)
+            self.invalidate(ticket.drop, by_write=True)
             self._end(ticket, Stage.CLOSED)
-            self._start(ticket, now)
-            ticket.stage = Stage.DOUBTED
+            self._start(ticket, now, Stage.DOUBTED)
 
-    def invalidate(self, drop: Drop) -> int:
+    def invalidate(self, drop: Drop, *, by_write: bool = False) -> int:
         """Returns how many entries went."""
         if not drop:
             return 0
-        self._position += 1
-        self._log.record(drop, self._position)
+        if self.outbox is not None:
+            self.outbox.drops.append((drop, by_write))
+        return self._drop(drop)
+
+    def _drop(self, drop: Drop) -> int:
+        self.position += 1
+        self._log.record(drop, self.position)
         if drop.is_flush:
             return self._flush()
         found = self.entries.tags.find(drop)
@@ -283,8 +385,9 @@ class State:
     def lapse(self, now: float) -> None:
         """End the tickets that are past their deadline."""
         while self._open and (ticket := next(iter(self._open))).deadline <= now:
-            self.invalidate(ticket.drop)
-            for waiter in self._end(ticket, Stage.LAPSED):
+            self.invalidate(ticket.drop, by_write=True)
+            unanswered = [ticket] if ticket.stage is Stage.FETCHING else []
+            for waiter in (*unanswered, *self._end(ticket, Stage.LAPSED)):
                 self._miss(waiter, now)
 
     def sweep(self, now: float, budget: int) -> bool:
@@ -309,15 +412,18 @@ class State:
     def close(self) -> None:
         """Let every waiter run its tool."""
         for ticket in tuple(self._open):
-            for waiter in self._end(ticket, Stage.CLOSED):
+            unanswered = [ticket] if ticket.stage is Stage.FETCHING else []
+            for waiter in (*unanswered, *self._end(ticket, Stage.CLOSED)):
                 waiter.stage = Stage.CLOSED
                 self.ready.append(waiter)
 
     def _end(self, ticket: Ticket, stage: Stage) -> "OrderedDict[Ticket, None]":
         """Release all that a ticket holds, and return those who waited for it."""
         waiters = None
-        if ticket.stage is Stage.OPEN or ticket.stage is Stage.DOUBTED:
+        if ticket in self._open:
             del self._open[ticket]
+            if self.outbox is not None:
+                self.outbox.ended.append((ticket.began, ticket))
             if ticket.drop:
                 self.holds.remove(ticket.drop)
                 if ticket.stage is Stage.DOUBTED:

@@ -14,6 +14,7 @@ from actorcache.core.entry import Entry, Terms, Value
 class Stage(Enum):
     NEW = auto()
     WAITING = auto()  # For an equal read in flight.
+    FETCHING = auto()  # The storage is being asked.
     OPEN = auto()  # The tool is running.
     DOUBTED = auto()  # A write that may yet land.
     LAPSED = auto()  # Not settled in time. It holds nothing up, but may still be settled.
@@ -75,3 +76,14 @@ class Loaded(Struct, frozen=True):
     @property
     def size(self) -> int:
         return len(self.key) + self.value.size
+
+
+class Fetched(Struct, frozen=True):
+    """An answer from the storage."""
+
+    value: Value
+    tags: Tags
+    born: float
+    ttl: float
+    cost: float
+    position: int  # The storage had heard of each invalidation up to this one.

@@ -107,7 +107,9 @@ class Upstream:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         config = engine.config
-        self.active = bool(config.cacheable_tools or config.read_only)
+        # With a storage, even a proxy that caches nothing has writes to tell the others of.
+        self.active = bool(config.cacheable_tools or config.read_only or config.storage)
+        self._stored = config.storage is not None
         self._catalog = Catalog()
         self._listed: Recent[bytes, float] = Recent()
         self._server: Any = None
@@ -149,7 +151,9 @@ class Upstream:
         if call.tool in catalog.current or call.method != "tools/call" or not call.readable:
             return False
         return (
-            call.tool in catalog.unconfirmed or self.engine.rules.needs_hint(call.tool)
+            self._stored
+            or call.tool in catalog.unconfirmed
+            or self.engine.rules.needs_hint(call.tool)
         ) and self.engine.clock() >= self._listed.get(origin.credentials, 0)
 
     async def list_tools(
@@ -183,6 +187,8 @@ class Upstream:
             rule = engine.rules[tool, definition and definition.read_only]
             if definition is None and rule.keys and len(self._catalog.unseen) < MAX_TOOLS:
                 self._catalog.unseen.add(tool)
+            if self._stored:  # No notification tells of a change between two runs.
+                origin = _varied(origin, encode((definition and definition.digest, self._server)))
             if call.extras:
                 origin = _varied(origin, call.extras)
             if one_off:
@@ -324,7 +330,7 @@ class Upstream:
 
     async def _identified(self, server: Any) -> None:
         if isinstance(server, dict):
-            server = [server.get("name"), server.get("version")]
+            server = repr([server.get("name"), server.get("version")])
         known, self._server = self._server, server
         if known is not None and known != server:
             self._listed.clear()

@@ -153,9 +153,18 @@ class Session:
 
     async def _roots_are(self, roots: Any) -> None:
         if roots != self._roots or roots is None:
-            self._roots = roots
+            first, self._roots = self._roots is None and roots is not None, roots
             self._plain = Origin(variant=encode((self._handshake, roots)))
-            await self._upstream.roots_changed()
+            # Each start gives the roots once, which must not empty a storage.
+            self._keep_out("asked for roots")
+            if not first:
+                await self._upstream.roots_changed()
+
+    def _keep_out(self, reason: str) -> None:
+        """Over stdio, nothing says which call a question of the server's belongs to."""
+        for item in self._open.values():
+            if item.call is not None:
+                self._upstream.keep_out(item.call, reason)
 
     async def _answer(self, id: Raw, call: Call, hit: Hit) -> None:
         await self._to_client(wire.response(id, hit.result, b"\n"))
@@ -262,10 +271,7 @@ class Session:
             elif message.method == "roots/list":
                 self._roots_ids.append(wire.id_key(message.id))
             elif message.method in INPUT_METHODS:
-                # Over stdio nothing says which call the question belongs to.
-                for item in self._open.values():
-                    if item.call is not None:
-                        self._upstream.keep_out(item.call, "asked for input")
+                self._keep_out("asked for input")
         if line:
             await self._to_client(line)
 

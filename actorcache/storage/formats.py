@@ -1,0 +1,127 @@
+"""How entries and invalidations are written. Version 1; a reader skips or distrusts any other."""
+
+import json
+import re
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import msgspec
+from msgspec import Raw, Struct, msgpack
+
+from actorcache.config import Config
+from actorcache.core.drops import EVERYTHING, Drop, Tag
+from actorcache.core.entry import Entry, Value
+from actorcache.keys import encode
+from actorcache.storage.backend import Change
+from actorcache.values import same, unpack
+
+VERSION = 1
+_WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?\[]")
+_ATOM, _PACKED, _JSON = range(3)
+
+
+class Record(Struct, array_like=True):
+    """After a byte for the version, and four for a CRC-32 of the rest."""
+
+    form: int
+    data: Any
+    tags: tuple[Tag, ...]
+    ttl: float
+    cost: float
+
+    @property
+    def value(self) -> Value:
+        if self.form == _ATOM:
+            return Value(self.data, same, len(_pack(self.data)))
+        if self.form == _JSON:
+            return Value(Raw(self.data), same, len(self.data))
+        return Value(self.data, unpack, len(self.data))
+
+
+_pack: Callable[[Any], bytes] = msgpack.Encoder().encode
+_unpack_record = msgpack.Decoder(Record).decode
+
+
+def write_record(entry: Entry) -> bytes | None:
+    """None for a Python object, which only a pickle could bring back."""
+    if entry.thaw is unpack:
+        form, data = _PACKED, entry.data
+    elif entry.thaw is same:
+        form, data = (_JSON, bytes(entry.data)) if type(entry.data) is Raw else (_ATOM, entry.data)
+    else:
+        return None
+    try:
+        body = _pack(Record(form, data, entry.tags, entry.terms.ttl, entry.cost))
+    except ValueError:  # A lone surrogate in a tool's name.
+        return None
+    return b"%c%b%b" % (VERSION, crc32(body).to_bytes(4), body)
+
+
+def read_record(data: bytes) -> Record | None:
+    body = memoryview(data)[5:]
+    if data[:5] != b"%c%b" % (VERSION, crc32(body).to_bytes(4)):
+        return None
+    try:
+        return _unpack_record(body)
+    except msgspec.MsgspecError:
+        return None
+
+
+class Event(NamedTuple):
+    """An invalidation or an intent. `rules` is empty unless a write's rule chose the tags."""
+
+    worker: str
+    rules: str
+    drop: Drop
+
+    def under(self, rules: str) -> Drop:
+        """Other rules tag their entries otherwise, so this write may have changed any of them."""
+        return self.drop if self.rules in ("", rules) else EVERYTHING
+
+    def write(self) -> str:
+        drop = self.drop
+        parts = [VERSION, self.worker, self.rules, [*drop.tags], [*drop.globs], drop.within]
+        return json.dumps(parts, separators=(",", ":"))
+
+    def change(self) -> Change:
+        drop = self.drop
+        return Change(
+            self.write(),
+            [*map(tag_text, drop.tags)],
+            [[*map(tag_text, _WILDCARD.split(glob))] for glob in drop.globs],
+            [*map(tag_text, drop.within)],
+            self.rules and rules_tag(self.rules),
+            drop.is_flush,
+        )
+
+
+def read_event(text: str) -> Event:
+    try:
+        version, worker, rules, tags, globs, within = json.loads(text)
+        if version == VERSION:
+            return Event(worker, rules, Drop(frozenset(tags), frozenset(globs), tuple(within)))
+    except (ValueError, TypeError):
+        pass
+    return Event("", "", EVERYTHING)
+
+
+def tag_text(tag: Tag) -> str:
+    """Printable ASCII, so that no storage sees a NUL or half a character."""
+    return f"#{tag:x}" if isinstance(tag, int) else tag.encode("unicode_escape").decode()
+
+
+def rules_tag(rules: str) -> str:
+    return f"rules:{rules}"
+
+
+def rules_digest(config: Config) -> str:
+    """Equal for configs that agree on which writes change which reads."""
+    reads = sorted([read.name, sorted(read.tags)] for read in config.cacheable_tools if read.tags)
+    writes = {w.name: w.invalidates and sorted(w.invalidates) for w in config.writing_tools}
+    return digest(reads, writes)[:16]
+
+
+def digest(*parts: Any) -> str:
+    return sha256(encode(parts)).hexdigest()[:32]

@@ -1,0 +1,39 @@
+"""Which part of a storage is a worker's."""
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from actorcache.storage.formats import digest
+
+# These differ from one shell or login to the next, and are no credentials.
+VOLATILE = (
+    *("_", "SHLVL", "PWD", "OLDPWD", "COLUMNS", "LINES", "COLORTERM", "GPG_TTY", "WINDOWID"),
+    *("TERM", "TERM_*", "TMUX", "TMUX_PANE", "STY", "ITERM_*", "KITTY_*", "WT_SESSION"),
+    *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "XDG_SESSION_*", "SECURITYSESSIONID"),
+    *("INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "VSCODE_*"),
+)
+
+
+class Place(NamedTuple):
+    """Workers of one `upstream` share invalidations; with one `partition` too, entries."""
+
+    upstream: tuple[str, ...]
+    partition: str = ""
+
+    @classmethod
+    def of_command(cls, command: Sequence[str]) -> "Place":
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not any(fnmatchcase(name, glob) for glob in VOLATILE)
+        }
+        return cls(("command", *command), digest(os.getcwd(), environment))
+
+    @classmethod
+    def of_url(cls, url: str) -> "Place":
+        return cls(("url", url))
+
+
+LIBRARY = Place(("library",))
