@@ -1,0 +1,18 @@
+import pytest
+
+from ..servers.redis_server import RedisServer
+
+
+@pytest.fixture
+def redis(tmp_path):
+    """A server of the test's own, to do with as it likes. It starts in a few milliseconds."""
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def storage(request, tmp_path):
+    """A value for the `storage` setting, with nothing in it."""
+    if request.param == "sqlite":
+        return str(tmp_path / "cache.db")
+    return request.getfixturevalue("redis").url
