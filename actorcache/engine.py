@@ -185,11 +185,11 @@ class Engine:
             self._warned = True
             log("warning", "the cache is not running in this process, so calls pass through")
 
-    async def _request(self, message: m.Lookup | m.Fallback) -> None:
-        answered = anyio.Event()
+    def _request(self, message: m.Lookup | m.Fallback) -> Awaitable[None]:
+        answered = self.owner.signal()
         message.ticket.wake = answered.set
         self.owner.send(message)
-        await answered.wait()
+        return answered.wait()
 
     # Settling. Each of these sends its message before its first await, so it can't be interrupted.
 

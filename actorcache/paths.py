@@ -11,8 +11,10 @@ def child(value: Any, name: str) -> Any:
     """A mapping's item, or a dataclass's or a model's field; else ABSENT."""
     if isinstance(value, Mapping):
         return value.get(name, ABSENT)
-    if dataclasses.is_dataclass(value) or hasattr(value, "model_fields_set"):
+    if dataclasses.is_dataclass(value):
         return getattr(value, name, ABSENT)
+    if hasattr(value, "model_fields_set"):  # Its other attributes may warn, or do worse.
+        return vars(value).get(name, (value.model_extra or {}).get(name, ABSENT))
     return ABSENT
 
 

@@ -44,6 +44,8 @@ async def lookup(tool: Tool) -> AsyncIterator[Tool]:
         yield search
 
 
-def command(upstream: list[str], folder: Path, *, loop: str) -> list[str]:
+def command(
+    upstream: list[str], folder: Path, *, loop: str, flags: tuple[str, ...] = ()
+) -> list[str]:
     program = str(Path(sysconfig.get_path("scripts"), "actorcache"))
-    return [program, "proxy", "--cache", f"{TOOL}={TTL}", "--loop", loop, "--", *upstream]
+    return [program, "proxy", "--cache", f"{TOOL}={TTL}", "--loop", loop, *flags, "--", *upstream]

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from math import inf
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from actorcache.actors import messages as m
+from actorcache.actors.signals import Signal, signals
 from actorcache.clock import Clock
 from actorcache.core.entry import Entry
 from actorcache.core.outbox import Outbox
@@ -28,6 +29,8 @@ class Owner:
         self.open = False
         self.last_lookup = -inf
         self.post: Callable[[Outbox], None] | None = None  # To the storage's actor.
+        self.signal: Callable[[], Signal] = anyio.Event
+        self._idle: Signal | None = None
         self._clock = clock
         self._outdating: set[int] = set()
         self._sweeping = False
@@ -43,12 +46,16 @@ class Owner:
         # Unbounded, so that settling never waits. Each sender awaits a reply before it sends more
         # than one further message, so the number of tasks bounds it.
         self._send, self._receive = anyio.create_memory_object_stream[m.Message](inf)
+        self.signal = signals()
         self.running = self.open = True
 
     def stop(self) -> None:
         """Accept no more. `run` returns once it has handled what was sent."""
         self.running = self.open = False
+        self.signal = anyio.Event  # Later callers may be on another loop.
         self._send.close()
+        if self._idle is not None:
+            self._idle.set()
 
     def send(self, message: m.Message, *, outdates: bool = False) -> None:
         """Never blocks or raises. With `outdates`, no hit overtakes this message."""
@@ -64,10 +71,13 @@ class Owner:
             self.open = False
             self._outdating.add(id(message))
         self._send.send_nowait(message)
+        if (idle := self._idle) is not None:
+            self._idle = None
+            idle.set()
 
     async def drained(self, *, deliver: bool = False) -> None:
         """Wait until the state shows every hit and message so far; with `deliver`, the storage."""
-        done = anyio.Event()
+        done = self.signal()
         self.send(m.Drain(done.set, deliver))
         await checkpoint_if_cancelled()  # asyncio would let a prompt reply beat the cancellation.
         await done.wait()
@@ -75,12 +85,17 @@ class Owner:
     async def run(self) -> None:
         batch: deque[m.Message] = deque()
         # Code that cleans up after a cancellation may still use the cache, so only `stop` ends it.
-        with anyio.CancelScope(shield=True), self._receive as receive:
+        with anyio.CancelScope(shield=True), self._receive:
             try:
-                async for message in receive:
-                    batch.append(message)
+                while True:
+                    # The channel's own `receive` would cost each miss a further turn of the loop.
                     self._take(batch, SLICE)
+                    if not (batch or self.running):
+                        break
+                    self._idle = idle = self.signal()
+                    more = len(batch) == SLICE or not self.running
                     self._handle_all(batch)
+                    await (checkpoint() if more else idle.wait())
             except Exception as error:
                 log("error", "the cache has stopped; calls now pass through", error=repr(error))
             finally:

@@ -70,7 +70,7 @@ class StorageActor:
         self._down = False
         self._failed_at = -inf
         self._renew_at = self._sweep_at = 0.0
-        self._work = anyio.Event()
+        self._work = self._owner.signal()
         self._scope = anyio.CancelScope(shield=True)  # Writes are delivered while the host ends.
 
     def accept(self, box: Outbox) -> None:
@@ -140,8 +140,8 @@ class StorageActor:
                         await self._exchange(connection)
                         scope.deadline = inf
                         if not self._has_work():
+                            self._work = self._owner.signal()
                             await self._work.wait()
-                        self._work = anyio.Event()
                         scope.deadline = anyio.current_time() + DEADLINE
         except Exception as error:
             why = describe(error)
