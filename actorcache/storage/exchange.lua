@@ -49,7 +49,8 @@ end
 
 local function remove_between(low, high, pattern, within)
   local count = 0
-  for _, member in ipairs(call('ZRANGEBYLEX', tags, '[' .. low, '(' .. high)) do
+  -- `low` itself is left out: it is a member only if it is "", which is no tag.
+  for _, member in ipairs(call('ZRANGEBYLEX', tags, '(' .. low, '(' .. high)) do
     local tag, key = string.match(member, '^(.*)\1(.*)$')
     local matches = not pattern or string.match(tag, pattern)
     for _, other in ipairs(within) do

@@ -1,12 +1,13 @@
 """A storage in Redis or Valkey, a cluster included. Each realm's keys share one hash slot."""
 
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
@@ -26,14 +27,48 @@ _SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 
 class Redis:
     def __init__(self, url: str) -> None:
-        self._url = url
         parts = urlsplit(url)
+        self._query = dict(parse_qsl(parts.query))
+        self._query.pop("decode_responses", None)  # The URL may be shared with the host's client.
+        self._url = parts._replace(query=urlencode(self._query)).geturl()
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """coredis's own accepts any host's certificate, and takes long to make at each retry."""
+        option = self._query.get
+        context = ssl.create_default_context()
+        if authorities := option("ssl_ca_certs"):
+            context.load_verify_locations(authorities)
+        if certificate := option("ssl_certfile"):
+            context.load_cert_chain(certificate, option("ssl_keyfile"))
+        if option("ssl_check_hostname", "").lower() in ("0", "false", "no"):
+            context.check_hostname = False
+        if option("ssl_cert_reqs") == "none":
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["_Connection"]:
+        try:
+            async with self._connect() as connection:
+                yield connection
+        except* coredis.exceptions.ConnectionError as errors:
+            # coredis's message is the same for a refusal, an unknown host and a bad certificate.
+            error: BaseException = errors
+            while cause := (
+                error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+            ):
+                error = cause
+            raise ConnectionError(str(error) or type(error).__name__) from errors
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator["_Connection"]:
         # The actor retries, and must know of each failure.
-        async with coredis.Redis.from_url(self._url, retry_policy=NoRetryPolicy()) as client:
+        options: dict[str, Any] = {"retry_policy": NoRetryPolicy(), "decode_components": True}
+        if self._url.startswith("rediss:"):
+            options["ssl_context"] = self._tls
+        async with coredis.Redis.from_url(self._url, **options) as client:
             try:
                 await client.cluster_slots()
             except ResponseError:
@@ -44,7 +79,7 @@ class Redis:
                 yield _Connection(client)
                 return
         async with coredis.RedisCluster.from_url(
-            self._url, retry_policy=NoRetryPolicy(), skip_full_coverage_check=True
+            self._url, skip_full_coverage_check=True, **options
         ) as cluster:
             yield _Connection(cluster)
 

@@ -1,10 +1,11 @@
 """A storage in one SQLite file, which several processes on one machine may share."""
 
+import glob
 import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -113,8 +114,13 @@ class _File:
         if not os.path.isfile(path):
             raise sqlite3.DatabaseError("it is not a file")
         self._inode, self._durable = status.st_ino, True
+        if status.st_size and os.path.exists(_beside(path, "-wal")):
+            # On closing, a connection that may write would move that log into a foreign file.
+            uri = f"{Path(path).as_uri()}?mode=ro"
+            with closing(sqlite3.connect(uri, timeout=BUSY_TIMEOUT, uri=True)) as reader:
+                _check_format(reader)
         self._db = sqlite3.connect(
-            path, BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
+            path, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
         )
         self.run, self.close = self._db.execute, self._db.close
         try:
@@ -133,15 +139,12 @@ class _File:
             os.chmod(self._path, 0o600)
             self.run("BEGIN IMMEDIATE")
             if not self._one("SELECT count(*) FROM sqlite_master")[0]:
+                # Workers on a deleted file may still hold its index, which would pass for ours.
+                Path(_beside(self._path, "-shm")).unlink(missing_ok=True)
                 for statement in _SCHEMA:
                     self.run(statement)
             self.run("COMMIT")
-        if self._one("PRAGMA application_id")[0] != APPLICATION_ID:
-            raise sqlite3.DatabaseError("the file is not actorcache's; it is left as it is")
-        if (version := self._one("PRAGMA user_version")[0]) != VERSION:
-            raise sqlite3.DatabaseError(
-                f"the file has format {version}; this release reads {VERSION}"
-            )
+        _check_format(self._db)
         # SQLite does not wait for a lock here, and workers often start together.
         for left in reversed(range(20)):
             try:
@@ -245,7 +248,10 @@ class _File:
         )
         tests: list[tuple[str, tuple[str, ...]]] = [("tag = ?", (tag,)) for tag in change.tags]
         tests += [
-            ("tag >= ? AND tag < ? AND tag GLOB ?", (parts[0], parts[0] + "\x7f", "*".join(parts)))
+            (
+                "tag >= ? AND tag < ? AND tag GLOB ?",
+                (parts[0], parts[0] + "\x7f", "*".join(map(glob.escape, parts))),
+            )
             for parts in change.patterns
         ]
         if change.spare:
@@ -290,3 +296,15 @@ class _File:
     def _one(self, query: str, *values: Any) -> Any:
         rows = self.run(query, values).fetchall()
         return rows[0] if rows else None
+
+
+def _check_format(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA application_id").fetchall() != [(APPLICATION_ID,)]:
+        raise sqlite3.DatabaseError("the file is not actorcache's; it is left as it is")
+    [(version,)] = db.execute("PRAGMA user_version").fetchall()
+    if version != VERSION:
+        raise sqlite3.DatabaseError(f"the file has format {version}; this release reads {VERSION}")
+
+
+def _beside(path: str, suffix: str) -> str:
+    return os.path.realpath(path) + suffix

@@ -1,0 +1,125 @@
+"""What is in a storage. `python -m tests.storage.test_formats` writes the current fixtures.
+
+Once a format is released, its fixtures are never written again.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import anyio
+import pytest
+
+from actorcache import Caller, Config, Hit, ToolCache
+from actorcache.storage import actor, formats
+from actorcache.storage.backend import Put
+
+from ..conftest import Tool
+from ..servers.redis_server import RedisServer
+from .test_contract import ODD_NAMES
+
+FIXTURES = Path(__file__).with_name("fixtures")
+YEAR = 365 * 86_400
+RULES = {
+    "cacheable_tools": [{"name": "get_user", "ttl_seconds": 200 * YEAR, "tags": ["user:{id}"]}],
+    "writing_tools": [{"name": "set_user", "invalidates": ["user:{id}"]}],
+}
+ANN = Caller(user="ann", tenant="acme")
+CALLS = [
+    ({"id": 1}, None, {"name": "Zoë", "seats": [1, 2.5, None, True]}),
+    ({"id": 1}, ANN, "for Ann"),
+    ({"id": "two", "more": {"b": [1.5], "a": None}}, None, None),
+    ({"id": 3}, None, b"\0\xff"),
+]
+
+
+def cache_on(storage, rules=RULES):
+    return ToolCache(Config(storage=str(storage), **rules))
+
+
+@pytest.fixture(params=["v1.db", "v1.rdb"])
+def released(request, tmp_path):
+    if request.param.endswith(".db"):
+        yield shutil.copy(FIXTURES / request.param, tmp_path)
+        return
+    shutil.copy(FIXTURES / request.param, tmp_path / "dump.rdb")
+    with RedisServer(tmp_path) as redis:
+        # A restart empties a realm, so make it look as if this server had written the dump.
+        (meta,) = redis.command("KEYS", "*:meta")
+        run_id = redis.command("INFO", "server").partition(b"run_id:")[2][:40]
+        redis.command("HSET", meta, "server", run_id)
+        yield redis.url
+
+
+async def test_entries_of_a_released_format_are_hits(released):
+    tool = Tool()
+    async with cache_on(released) as cache:
+        for arguments, caller, result in CALLS:
+            assert await cache.call("get_user", arguments, tool, caller=caller) == result
+    assert tool.runs == 0
+
+
+async def test_entries_of_a_released_format_keep_their_tags(released):
+    async with cache_on(released) as cache:
+        await cache.call("set_user", {"id": 1}, Tool())
+        found = [await cache.lookup("get_user", a, caller=caller) for a, caller, _ in CALLS]
+    assert [isinstance(one, Hit) for one in found] == [False, False, True, True]
+
+
+async def test_no_argument_tag_value_or_caller_is_stored_in_clear(storage, tmp_path, request):
+    caller = Caller(user="secret-user", tenant="secret-tenant", server="secret-server")
+    async with cache_on(storage) as cache:
+        await cache.call("set_user", {"id": "secret-written"}, Tool(), caller=caller)
+        await cache.invalidate(user="secret-other")
+        await cache.invalidate(tags=["user:secret-tag"])
+        await cache.invalidate(tool="get_user", arguments={"id": "secret-argument"})
+        await cache.call("get_user", {"id": "secret-id"}, Tool("the result"), caller=caller)
+        await cache.lookup("set_user", {"id": "secret-intent"}, caller=caller)
+    if storage.startswith("redis:"):
+        redis = request.getfixturevalue("redis")
+        redis.command("CONFIG", "SET", "rdbcompression", "no")
+        redis.command("SAVE")
+    stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert b"the result" in stored
+    assert b"secret-" not in stored
+
+
+async def test_tools_with_odd_names_are_stored_and_invalidated(storage, capfd):
+    names = [name for name in ODD_NAMES if name != "\ud800"]
+    rules = {"cacheable_tools": ["*"]}
+
+    async def answers(tool):
+        async with cache_on(storage, rules) as cache:
+            return [await cache.call(name, {}, tool) for name in names]
+
+    first = await answers(tool := Tool())
+    assert await answers(tool) == first == [*range(1, len(names) + 1)]
+    async with cache_on(storage, rules) as cache:
+        for selected in "a\0", "a%", "a'b", "天*":
+            await cache.invalidate(tool=selected)
+    again = await answers(tool)
+    changed = [name for name, old, new in zip(names, first, again, strict=True) if old != new]
+    assert changed == ["a\0", "a'b", "a%", "天気"]
+    assert capfd.readouterr().err == ""
+
+
+async def write_fixtures(folder):
+    def backdated(key, tags, age, life, data):
+        """Or they would be from the future on a machine whose clock is behind."""
+        return Put(key, tags, age + 20 * YEAR, life - 20 * YEAR, data)
+
+    with RedisServer(folder) as redis, patch.object(actor, "Put", backdated):
+        for storage in f"{folder}/cache.db", redis.url:
+            async with cache_on(storage) as cache:
+                await cache.call("set_user", {"id": 0}, Tool())
+                for arguments, caller, result in CALLS:
+                    await cache.call("get_user", arguments, Tool(result), caller=caller)
+        redis.command("SAVE")
+    shutil.copyfile(f"{folder}/cache.db", FIXTURES / f"v{formats.VERSION}.db")
+    shutil.copyfile(f"{folder}/dump.rdb", FIXTURES / f"v{formats.VERSION}.rdb")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        anyio.run(write_fixtures, folder)

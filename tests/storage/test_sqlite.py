@@ -1,0 +1,238 @@
+import os
+import resource
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import anyio
+import pytest
+
+from actorcache.storage.actor import RETRY
+from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request
+from actorcache.storage.sqlite import UNUSED, Sqlite
+
+from ..servers import missing
+from .worker import (
+    assert_calls_pass_through,
+    read,
+    the_warning,
+    until_shared,
+    worker,
+    write,
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "odd ?#% é.db"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+def contents(path):
+    """Of the file and its log. The index beside them holds no data."""
+    files = [file for file in path.parent.iterdir() if not file.name.endswith("-shm")]
+    return {file.name: data for file in files if (data := file.read_bytes())}
+
+
+def run(function, *arguments, prefix=()):
+    """Run an async function of this module in a process of its own."""
+    code = f"import anyio, sys, {__name__} as m; anyio.run(m.{function.__name__}, *sys.argv[1:])"
+    command = [*prefix, sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr.splitlines()
+
+
+async def ours(path):
+    async with worker(path) as cache:
+        await read(cache)
+
+
+async def garbage(path):
+    path.write_bytes(b"Dear diary,\n" * 500)
+
+
+async def one_byte(path):
+    path.write_bytes(b"\n")
+
+
+async def truncated(path):
+    await ours(path)
+    os.truncate(path, 6000)
+
+
+async def newer(path):
+    await ours(path)
+    sql(path, "PRAGMA user_version = 2")
+
+
+async def foreign(path):
+    sql(path, "CREATE TABLE records (title)")
+
+
+async def foreign_and_crashed(path):
+    live = path.with_name("live")
+    with closing(sqlite3.connect(live, isolation_level=None)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE records (title)")
+        for suffix in "", "-wal":
+            shutil.copy(f"{live}{suffix}", f"{path}{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("make_file", "cause"),
+    [
+        (garbage, "not a database"),
+        (one_byte, "not actorcache's"),
+        (truncated, "malformed"),
+        (newer, "format 2"),
+        (foreign, "not actorcache's"),
+        (foreign_and_crashed, "not actorcache's"),
+    ],
+)
+async def test_an_unusable_file_is_left_as_it_is_until_its_owner_removes_it(
+    path, capfd, make_file, cause
+):
+    await make_file(path)
+    path.chmod(0o644)
+    before = contents(path)
+    async with worker(path) as cache:
+        await assert_calls_pass_through(cache)
+        assert contents(path) == before
+        assert stat.S_IMODE(path.stat().st_mode) == 0o644
+        path.unlink()
+        await until_shared(cache, path)
+    assert cause in the_warning(capfd)
+
+
+async def test_a_write_made_while_the_file_is_locked_is_delivered_afterwards(path, capfd):
+    async with worker(path) as cache:
+        old, kept = await until_shared(cache, path, "b"), await until_shared(cache, path, "a")
+        with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            await assert_calls_pass_through(cache)
+        await until_shared(cache, path)
+    async with worker(path) as cache:
+        assert await read(cache, "b") != old
+        assert await read(cache, "a") == kept
+    assert path.name in the_warning(capfd)
+
+
+async def test_missing_folders_are_made_and_all_files_are_private(tmp_path, capfd):
+    path = tmp_path / "a" / "b" / "cache.db"
+    umask = os.umask(0)
+    try:
+        async with worker(path) as cache:
+            await until_shared(cache, path)
+            modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
+    finally:
+        os.umask(umask)
+    assert modes == {"cache.db": 0o600, "cache.db-wal": 0o600, "cache.db-shm": 0o600}
+    assert capfd.readouterr().err == ""
+
+
+async def test_a_folder_that_cannot_be_made_is_tried_again_without_more_warnings(tmp_path, capfd):
+    (obstacle := tmp_path / "folder").write_text("mine")
+    async with worker(path := obstacle / "cache.db") as cache:
+        await assert_calls_pass_through(cache)
+        await anyio.sleep(2 * RETRY)
+        assert obstacle.read_text() == "mine"
+        obstacle.unlink()
+        await until_shared(cache, path)
+    assert "folder" in the_warning(capfd)
+
+
+async def test_a_folder_at_the_path_is_no_storage(tmp_path, capfd):
+    async with worker(tmp_path) as cache:
+        assert await read(cache) != await read(cache)
+    assert "not a file" in the_warning(capfd)
+
+
+async def in_read_only_folder(folder):
+    os.chmod(folder, 0o500)
+    async with worker(path := f"{folder}/cache.db") as cache:
+        await assert_calls_pass_through(cache)
+        os.chmod(folder, 0o700)
+        await until_shared(cache, path)
+
+
+def test_caching_starts_once_a_read_only_folder_can_be_written(tmp_path):
+    prefix = []
+    if os.geteuid() == 0:  # Root writes anywhere, unless it gives that up.
+        prefix = [shutil.which("setpriv") or missing("setpriv"), "--bounding-set=-dac_override"]
+    (warning,) = run(in_read_only_folder, tmp_path, prefix=prefix)
+    assert "Permission denied" in warning
+
+
+async def on_full_disk(path):
+    async with worker(path) as cache:
+        old, kept = await until_shared(cache, path, "b"), await until_shared(cache, path, "a")
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        await assert_calls_pass_through(cache)
+        await anyio.sleep(2 * RETRY)
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        await until_shared(cache, path)
+    async with worker(path) as cache:
+        assert await read(cache, "b") != old
+        assert await read(cache, "a") == kept
+
+
+def test_a_full_disk_loses_neither_entries_nor_invalidations(path):
+    (warning,) = run(on_full_disk, path)
+    assert "disk" in warning
+    assert sql(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def write_often(path):
+    async with worker(path) as cache:
+        for id in "abc":
+            await write(cache, id)
+
+
+async def test_workers_meet_again_after_the_file_is_deleted(path, capfd):
+    async with worker(path) as cache:
+        old = await until_shared(cache, path, "a")
+        path.unlink()
+        # This blocks, so the old file is still open here while another process makes the new one.
+        assert run(write_often, path) == []
+        await until_shared(cache, path)
+        assert await read(cache, "a") != old
+    assert sql(path, "PRAGMA integrity_check") == [("ok",)]
+    assert capfd.readouterr().err == ""
+
+
+async def fill(connection, realm, life):
+    generation = (await connection.exchange(realm, Request("w"))).generation
+    request = Request("w", generation, 0, 10_000, [Put("k", ["t"], 0, life, b"data")])
+    request.gets = [Get("other", 1, 1)]
+    await connection.exchange(realm, request)
+
+
+async def test_a_record_is_not_found_after_the_clock_is_set_back(path, clock):
+    async with Sqlite(str(path), clock).connect() as connection:
+        await fill(connection, "r", 60)
+        request = Request("w", gets=[Get("k", 60)])
+        assert (await connection.exchange("r", request)).found[0].data == b"data"
+        clock.now -= 1
+        assert (await connection.exchange("r", request)).found[0].data is None
+
+
+async def test_the_sweep_leaves_nothing_of_a_realm_that_nobody_uses(path, clock):
+    async with Sqlite(str(path), clock).connect() as connection:
+        await fill(connection, "left", 60)
+        await fill(connection, "lasting", 2 * UNUSED)
+        await connection.exchange("left", Request("w", changes=[Change("e")] * (JOURNAL + 5)))
+        assert sql(path, "SELECT count(*) FROM journal") == [(JOURNAL,)]
+        clock.now += UNUSED + 1
+        await connection.exchange("used", Request("w", sweep=True))
+        assert sorted(await connection.realms()) == ["lasting", "used"]
+    for table, rows in {"records": 1, "tags": 1, "journal": 0, "leases": 0}.items():
+        assert sql(path, f"SELECT count(*) FROM {table}") == [(rows,)]

@@ -1,0 +1,76 @@
+"""A cache on a storage, before a tool whose answers tell whether it ran."""
+
+import itertools
+from contextlib import asynccontextmanager
+
+import anyio
+
+from actorcache import Config, ToolCache
+
+RULES = {
+    "cacheable_tools": [{"name": "read", "tags": ["item:{id}"]}],
+    "writing_tools": [{"name": "write", "invalidates": ["item:{id}"]}],
+}
+PATIENCE = 20
+_numbers = itertools.count(1)
+
+
+async def next_number():
+    return next(_numbers)
+
+
+@asynccontextmanager
+async def worker(storage):
+    async with ToolCache(Config(storage=str(storage), **RULES)) as cache:
+        yield cache
+
+
+async def read(cache, id="a"):
+    with anyio.fail_after(PATIENCE):
+        return await cache.call("read", {"id": id}, next_number)
+
+
+async def write(cache, id="a"):
+    with anyio.fail_after(PATIENCE):
+        return await cache.call("write", {"id": id}, next_number)
+
+
+async def until(condition):
+    with anyio.fail_after(PATIENCE):
+        while not await condition():  # noqa: ASYNC110
+            await anyio.sleep(0.02)
+
+
+async def until_caching(cache):
+    async def hits():
+        return await read(cache, "probe") == await read(cache, "probe")
+
+    await until(hits)
+
+
+async def until_shared(cache, storage, id=None):
+    """Until another worker gets what this one has read. Returns that answer."""
+    await until_caching(cache)
+    async with worker(storage) as other:
+
+        async def agree():
+            key = id or await next_number()
+            return await read(cache, key) == await read(other, key)
+
+        await until(agree)
+    return await read(cache, id or "probe")
+
+
+async def assert_calls_pass_through(cache):
+    assert await write(cache, "b") < await read(cache, "b")
+
+    async def distrusts_memory():
+        return await read(cache, "b") < await read(cache, "b")
+
+    await until(distrusts_memory)
+
+
+def the_warning(capfd):
+    (line,) = capfd.readouterr().err.splitlines()
+    assert line.startswith("actorcache warning: the storage can't be used")
+    return line
