@@ -1,4 +1,5 @@
 # Each target sets up what it needs. The machine must have Python 3.11 or later, git and Node.
+# Without redis-server on PATH, the tests of Redis are skipped.
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= $(VENV)-demo
