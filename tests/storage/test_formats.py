@@ -4,7 +4,9 @@ Once a format is released, its fixtures are never written again.
 """
 
 import shutil
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
@@ -65,6 +67,32 @@ async def test_entries_of_a_released_format_keep_their_tags(released):
         await cache.call("set_user", {"id": 1}, Tool())
         found = [await cache.lookup("get_user", a, caller=caller) for a, caller, _ in CALLS]
     assert [isinstance(one, Hit) for one in found] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"for Ann", b"for Bob"),
+        lambda data: data[:-1],
+        lambda data: b"\xff" + data[1:],
+    ],
+    ids=["altered", "cut short", "a later version"],
+)
+async def test_a_record_that_cannot_be_read_is_a_miss_and_is_replaced(tmp_path, damage):
+    path = shutil.copy(FIXTURES / "v1.db", tmp_path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.create_function("damage", 1, damage)
+        db.execute("UPDATE records SET data = damage(data)")
+    tool = Tool("anew")
+    for _ in range(2):
+        async with cache_on(path) as cache:
+            assert await cache.call("get_user", {"id": 1}, tool, caller=ANN) == "anew"
+    assert tool.runs == 1
+
+
+@pytest.mark.parametrize("text", ['[255,"w","",["a"],[],[]]', "[1]", "7", "not JSON"])
+def test_an_event_that_cannot_be_read_drops_everything(text):
+    assert formats.read_event(text).drop.is_flush
 
 
 async def test_no_argument_tag_value_or_caller_is_stored_in_clear(storage, tmp_path, request):
