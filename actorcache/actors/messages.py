@@ -91,6 +91,7 @@ class Synced(Struct, frozen=True):
     drops: list[Drop]
     held: Drop | None
     trusted_until: float
+    position: int
 
 
 class Fetch(Struct, frozen=True):

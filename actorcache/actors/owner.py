@@ -146,7 +146,7 @@ class Owner:
                 self.last_lookup = now
                 state.count_hits(message.entries)
             case m.Synced():
-                state.synced(message.drops, message.held, message.trusted_until)
+                state.synced(message.drops, message.held, message.trusted_until, message.position)
             case m.Fetch():
                 state.fetched(message.ticket, message.found, message.elsewhere, now)
             case m.Commit():

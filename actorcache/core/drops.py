@@ -65,12 +65,13 @@ class DropLog:
             while len(log) > limit:
                 self._floor = max(self._floor, log.popitem(last=False)[1])
 
-    def touched(self, tags: Tags, since: int) -> bool:
-        """Whether an entry with these tags may have been invalidated after position `since`."""
+    def touched(self, tags: Tags | None, since: int) -> bool:
+        """Whether an entry with these tags, or unknown ones, may have been invalidated since."""
         if self.latest <= since:
             return False
         return (
-            self._floor > since
+            tags is None
+            or self._floor > since
             or any(self._tags.get(tag, 0) > since for tag in tags)
             or any(
                 position > since and fnmatchcase(str(tags[0]), str(glob))

@@ -40,6 +40,7 @@ class State:
         self.outbox = Outbox() if shared else None
         self.trusted_until = -inf if shared else inf
         self._elsewhere = NOTHING  # What other workers' writes hold.
+        self._fetched_at = 0  # The position at which the storage's last answers were current.
         self._max_entries = max_entries
         self._max_bytes = max_bytes
         self._timeout = ticket_timeout
@@ -146,9 +147,7 @@ class State:
     def _outdated(self, read: Ticket, now: float) -> bool:
         if now >= self.trusted_until and now >= read.started + WINDOW:
             return True
-        if read.late_tags:  # Its tags are not known yet, so any invalidation may concern it.
-            return self._log.latest > read.began
-        return self._log.touched(read.tags, read.began)
+        return self._log.touched(None if read.late_tags else read.tags, read.began)
 
     def _miss(self, ticket: Ticket, now: float) -> None:
         if not ticket.advertised:
@@ -167,8 +166,12 @@ class State:
 
     # The storage
 
-    def synced(self, drops: Iterable[Drop], held: Drop | None, until: float) -> None:
-        """Other workers have invalidated `drops`, and their running writes now hold `held`."""
+    def synced(self, drops: Iterable[Drop], held: Drop | None, until: float, position: int) -> None:
+        """Other workers have invalidated `drops`, and their running writes now hold `held`.
+
+        The storage had this worker's own invalidations up to `position`.
+        """
+        up_to_date = self._log.latest <= position
         if held:
             self.holds.add(held)
         for drop in drops:
@@ -178,6 +181,7 @@ class State:
                 self.holds.remove(self._elsewhere)
             self._elsewhere = held
         self.trusted_until = until
+        self._fetched_at = self.position if up_to_date else position
 
     def fetched(self, ticket: Ticket, found: Fetched | None, elsewhere: bool, now: float) -> None:
         """The storage has this answer, or none. The read may be running `elsewhere`."""
@@ -215,7 +219,7 @@ class State:
             terms,
             found.born + terms.ttl,
             found.cost,
-            found.position,
+            self._fetched_at,
             counters,
         )
         if now >= entry.end or (self.holds.count and self.holds.covers(entry.tags)):

@@ -86,4 +86,3 @@ class Fetched(Struct, frozen=True):
     born: float
     ttl: float
     cost: float
-    position: int  # The storage had heard of each invalidation up to this one.

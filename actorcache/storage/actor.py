@@ -220,11 +220,11 @@ class StorageActor:
             del self._puts[:taken]
             self._erased -= erased
             self._released -= released
-        synced = self._heard(reply, now)
+        synced = self._heard(reply, now, position)
         self._owner.send(synced, outdates=bool(synced.drops))
         del self._fetches[: len(fetches)]
         for ticket, get, found in zip(fetches, gets, reply.found, strict=True):
-            self._fetched(ticket, get, found, now, position)
+            self._fetched(ticket, get, found, now)
         for _ in range(replies):
             self._replies.pop(0)()
         if synced.drops:
@@ -248,17 +248,16 @@ class StorageActor:
                 break
         return taken, puts
 
-    def _heard(self, reply: Reply, asked: float) -> m.Synced:
+    def _heard(self, reply: Reply, asked: float, position: int) -> m.Synced:
         drops = []
         if reply.events is None:
             self._journal = DropLog()
             self._journal.record(EVERYTHING, reply.head)
             self._unrecorded |= self._intents.keys() if self._generation else set()
-            # At the start memory is empty, unless the storage was down then.
-            drops = [EVERYTHING] if self._generation or self._failed_at > -inf else []
-        for position, text in enumerate(reply.events or (), self._head + 1):
+            drops = [EVERYTHING]
+        for head, text in enumerate(reply.events or (), self._head + 1):
             event = formats.read_event(text)
-            self._journal.record(drop := event.under(self._rules), position)
+            self._journal.record(drop := event.under(self._rules), head)
             if event.worker != self._worker:
                 drops.append(drop)
         self._generation, self._head = reply.generation, reply.head
@@ -276,9 +275,9 @@ class StorageActor:
             self._others, held = frozenset(others), NOTHING
             for text in others.values():
                 held |= formats.read_event(text).under(self._rules)
-        return m.Synced(drops, held, asked + WINDOW)
+        return m.Synced(drops, held, asked + WINDOW, position)
 
-    def _fetched(self, ticket: Ticket, get: Get, found: Found, asked: float, position: int) -> None:
+    def _fetched(self, ticket: Ticket, get: Get, found: Found, asked: float) -> None:
         record = formats.read_record(found.data) if found.data else None
         if ticket.stage is not Stage.FETCHING:
             self._released.add(get.key)
@@ -286,7 +285,7 @@ class StorageActor:
         if found.leased_at is None:
             if get.lease and (found.data is None or found.age >= get.fresh):
                 self._leases[ticket] = get.key
-        elif not self._journal.touched(ticket.tags, found.leased_at):
+        elif not self._journal.touched(None if ticket.late_tags else ticket.tags, found.leased_at):
             if ticket.join is Join.WAIT:
                 self._parked.append(ticket)
             else:
@@ -294,7 +293,7 @@ class StorageActor:
             return
         fetched, born = None, asked - found.age
         if record is not None:
-            fetched = Fetched(record.value, record.tags, born, record.ttl, record.cost, position)
+            fetched = Fetched(record.value, record.tags, born, record.ttl, record.cost)
         self._owner.send(m.Fetch(ticket, fetched))
 
     def _key(self, read: Ticket | Entry) -> str:
