@@ -14,7 +14,7 @@ class Target:
 
 
 def ratio_at_most(limit: float) -> Target:
-    return Target(f"ratio ≤ {limit:g}", lambda ours, theirs: ours <= limit * theirs)
+    return Target(f"ratio ≤ {limit:.3g}", lambda ours, theirs: ours <= limit * theirs)
 
 
 def at_most(limit: float, unit: str) -> Target:

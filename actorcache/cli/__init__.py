@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from actorcache.cli import call, check, clear, proxy
+from actorcache.cli import call, catalog, check, clear, proxy
 
 app = typer.Typer(
     help="A cache for AI agents' tool calls that knows about writes.",
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command(options_metavar="[OPTIONS] -- COMMAND...")(proxy.proxy)
 app.command(epilog="End with the server's command: -- COMMAND...")(call.call)
+app.command(options_metavar="[OPTIONS] -- COMMAND...")(catalog.catalog)
 app.command()(check.check)
 app.command()(clear.clear)
 

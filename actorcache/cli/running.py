@@ -14,7 +14,7 @@ from actorcache.mcp.stdio.proxy import ServerEnded
 def run(
     main: Callable[[], Awaitable[int | None]], loop: str, drain: Callable[[], None] | None = None
 ) -> None:
-    """Exits with the status that `main` returns, or as a shell would on a signal.
+    """Exits with the status that `main` returns, if not 0, or as a shell would on a signal.
 
     With `drain`, the first signal calls that instead.
     """
@@ -46,4 +46,5 @@ def run(
         failure = failure.exceptions[0]
     if failure is not None:
         fail(str(failure), failure.status if isinstance(failure, ServerEnded) else 1)
-    raise SystemExit(status or 0)
+    if status:
+        raise SystemExit(status)

@@ -1,0 +1,89 @@
+"""Keep what a model wrote about a server until the server, the model or the prompt changes."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from actorcache.cache import ToolCache
+from actorcache.config import Config
+from actorcache.log import log
+from actorcache.prompt.tools import as_dict, plain
+from actorcache.storage.actor import DEADLINE
+from actorcache.storage.sqlite import Sqlite
+
+_TOOL = "description"
+_FOR_EVER = 1e10
+_SYNTHESIS_TIMEOUT = 600  # For which others wait for a model that is being asked.
+_FILES = ("descriptions.db", *(f"descriptions-{n}.db" for n in range(2, 10)))
+
+
+class DescriptionCache:
+    """Descriptions in a SQLite storage in `dir`. Removing that folder rebuilds them all."""
+
+    def __init__(
+        self, model_id: str, prompt_version: str | int, dir: str | os.PathLike[str]
+    ) -> None:
+        self._model = {"model_id": model_id, "prompt_version": prompt_version}
+        self._folder = Path(dir)
+
+    def key_for(
+        self, argv_or_url: str | Sequence[Any], server_info: Any, tools: Iterable[Any]
+    ) -> str:
+        """All that a description is made from, as canonical JSON. Only its digest is stored."""
+        transport: dict[str, Any] = {"url": argv_or_url}
+        if not isinstance(argv_or_url, str):
+            transport = {"argv": [os.fsdecode(word) for word in argv_or_url]}
+        server = {} if server_info is None else plain(server_info)
+        described = [
+            {field: tool.get(field) for field in ("name", "description", "inputSchema")}
+            for tool in map(as_dict, tools)
+        ]
+        described.sort(key=lambda tool: (tool["name"], _canonical(tool)))
+        about = {field: server.get(field) for field in ("name", "version")}
+        return _canonical(
+            self._model | {"transport": transport, "server": about, "tools": described}
+        )
+
+    async def fetch(
+        self,
+        argv_or_url: str | Sequence[Any],
+        server_info: Any,
+        tools: Iterable[Any],
+        synthesize: Callable[[], Awaitable[str]],
+    ) -> str:
+        """The stored text, or else `await synthesize()`, whose exceptions are the only ones.
+
+        Equal fetches at one time, in any process, ask the model once.
+        """
+        key = sha256(self.key_for(argv_or_url, server_info, tools).encode()).hexdigest()
+        config = Config(
+            cacheable_tools=[_TOOL],
+            ttl=_FOR_EVER,
+            ticket_timeout=_SYNTHESIS_TIMEOUT,
+            storage=await self._file(),
+        )
+        async with ToolCache(config) as cache:
+            return await cache.call(_TOOL, {"key": key}, synthesize)
+
+    async def _file(self) -> Path:
+        """A storage never changes a damaged file, and a model call is too dear to lose for good."""
+        for path in (self._folder / name for name in _FILES):
+            try:
+                with suppress(OSError, sqlite3.OperationalError), anyio.move_on_after(DEADLINE):
+                    async with Sqlite(str(path)).connect() as connection:
+                        await connection.realms()
+                break
+            except sqlite3.DatabaseError as error:
+                log("warning", "passing over a damaged file", path=str(path), error=str(error))
+        return path
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)
