@@ -1,16 +1,21 @@
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
+import uvicorn
 from fastmcp import FastMCP
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
 
-from actorcache.prompt.content import Binary, SkillError
+from actorcache import Caller
+from actorcache.prompt.content import Binary, SkillError, Text
 from actorcache.prompt.resources import MemoryResource
 from actorcache.prompt.skills import Skill, Skills
 
@@ -91,6 +96,24 @@ def test_bad_front_matter_names_the_file_and_the_rule(tmp_path, front, why):
         Skill.load(tmp_path)
 
 
+@contextmanager
+def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+class Whoami:
+    async def read(self, caller=None):
+        return Text(caller.user)
+
+
 async def drive(client):
     async def call(tool, **arguments):
         result = await client.session.call_tool(tool, arguments)
@@ -107,9 +130,22 @@ async def drive(client):
 
 
 async def test_the_tools_work_on_the_sdks_server(skills):
-    skills.register(server := MCPServer("s"))
+    skills["demo"].resources["me"] = Whoami()
+    skills.register(server := MCPServer("s"), caller=lambda: Caller(user="ann"))
     async with Client(server) as client:
         await drive(client)
+        me = await client.call_tool("read_skill_resource", {"skill": "demo", "path": "me"})
+        assert me.content[0].text == "ann"
+
+
+@pytest.mark.parametrize("kind", ["sdk", "fastmcp"])
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_tools_work_over_http(skills, kind, anyio_backend):
+    server = MCPServer("s") if kind == "sdk" else FastMCP("s")
+    skills.register(server)
+    with serving(server.streamable_http_app() if kind == "sdk" else server.http_app()) as url:
+        async with Client(url) as client:
+            await drive(client)
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])  # FastMCP has no other.
