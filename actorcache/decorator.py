@@ -28,6 +28,7 @@ class ReadOptions(TypedDict, total=False):
     scope: Literal["user", "shared"]
     stale_while_revalidate: float | str
     stale_if_error: float | str
+    verify: float
     when: Mapping[str, str]
     invalidates: Iterable[str] | None
 

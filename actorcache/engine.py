@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from random import random
 from typing import Any
 
 import anyio
@@ -23,7 +24,7 @@ from actorcache.core.state import State
 from actorcache.core.ticket import Join, Loaded, Stage, Ticket
 from actorcache.log import log
 from actorcache.metrics import Snapshot, snapshot
-from actorcache.results import Outcome
+from actorcache.results import Outcome, essence
 from actorcache.rules import Rule
 from actorcache.storage.actor import StorageActor
 from actorcache.storage.backend import backend_for
@@ -52,7 +53,7 @@ class Engine:
     def __init__(self, config: Config, clock: Clock = system_clock, place: Place = LIBRARY) -> None:
         self.config, self.clock = config, clock
         self._backend = None if config.storage is None else backend_for(config.storage)
-        self._place = place
+        self.place = place
         self._storage: StorageActor | None = None
         self.rules = rules.Rules(config)
         self.owner = Owner(self._new_state(), clock)
@@ -61,6 +62,7 @@ class Engine:
         self._logs = config.metrics.log_cache_operations
         self._tasks: TaskGroup | None = None
         self._warned = False
+        self._sampled: dict[bytes, bool] = {}
 
     async def start(self) -> None:
         if self._tasks is not None:
@@ -70,7 +72,7 @@ class Engine:
         self.owner.start()
         self._tasks.start_soon(self.owner.run, name="actorcache owner")
         if self._backend is not None:
-            storage = StorageActor(self._backend, self._place, self.config, self.owner, self.clock)
+            storage = StorageActor(self._backend, self.place, self.config, self.owner, self.clock)
             self._storage, self.owner.post = storage, storage.accept
             self._tasks.start_soon(storage.run, name="actorcache storage")
         interval = min(self.config.metrics.interval, self.config.ticket_timeout / 2)
@@ -129,6 +131,9 @@ class Engine:
             or self._logs
         ):
             return None
+        if entry.terms.verify and random() < entry.terms.verify:
+            self._sampled[key] = True  # The owner hands out the ticket for the check.
+            return None
         owner.hits.append(entry)
         return entry
 
@@ -159,6 +164,8 @@ class Engine:
             ticket.issuer = self.owner.state
         else:
             self.warn_stopped()
+        if share := ticket.terms.verify:
+            ticket.verify = self._sampled.pop(ticket.key, False) or random() < share
         ticket.parents = ticket.parents or loading.get()
         try:
             await self._request(m.Lookup(ticket))
@@ -215,7 +222,9 @@ class Engine:
             elif not (tags := rules.read_tags(ticket, result) if ticket.late_tags else ticket.tags):
                 message = m.Reject(ticket, "unfilled tag", supersedes=True)
             elif (value := freeze(result)) is not None:
-                loaded = Loaded(value, key or ticket.key, tags, terms or ticket.terms)
+                old = ticket.checked
+                differs = old is not None and essence(old.thaw(old.data)) != essence(result)
+                loaded = Loaded(value, key or ticket.key, tags, terms or ticket.terms, differs)
                 message = m.Store(ticket, loaded, self.clock())
         except Exception:  # A result that can't even be read gets the cautious message above.
             pass

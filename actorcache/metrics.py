@@ -30,6 +30,8 @@ class Stats(BaseModel):
     misses: int = 0
     joined: int = 0
     bypass_reasons: _ReadOnly[int] = {}
+    verified: int = 0
+    mismatches: int = 0
     stores: int = 0
     not_stored: _ReadOnly[int] = {}
     evictions: int = 0

@@ -66,6 +66,13 @@ def sources(result: Any) -> list[Any]:
     return [source for source in (*found, result) if source is not ABSENT and source is not None]
 
 
+def essence(result: Any) -> Any:
+    """What two answers must agree in to be the same: not their spelling, nor `_meta`."""
+    if type(result) is Raw:
+        result = _parse(result)
+    return {k: v for k, v in result.items() if k != "_meta"} if type(result) is dict else result
+
+
 def reader(result: Any) -> Callable[[str], Any]:
     """A function from a dotted path to its value in the result, or ABSENT."""
     places = sources(result)

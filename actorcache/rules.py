@@ -43,7 +43,8 @@ class Rule:
         self._warned = False
         if read is not None:
             ttl = config.ttl if read.ttl_seconds is None else read.ttl_seconds
-            self.terms = Terms(ttl, read.stale_while_revalidate, read.stale_if_error)
+            verify = config.verify if read.verify is None else read.verify
+            self.terms = Terms(ttl, read.stale_while_revalidate, read.stale_if_error, verify)
             self.when = {path: re.compile(pattern) for path, pattern in read.when.items()}
             self._tags = [Template(text, write=False) for text in read.tags]
             if not (ttl and config.max_entries and config.max_bytes):

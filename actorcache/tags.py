@@ -93,7 +93,7 @@ class Template:
             elif part[0].startswith("result."):
                 pieces.append((part[0].removeprefix("result."), part[1]))
             else:
-                pieces.append(_texts(reach(arguments, part[0]), part[1]))
+                pieces.append(texts(reach(arguments, part[0]), part[1]))
         return pieces
 
     def fill(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> list[Tag] | None:
@@ -101,13 +101,13 @@ class Template:
         choices = []
         for piece in pieces:
             if isinstance(piece, tuple):
-                piece = _texts(result(piece[0]), piece[1]) if result else None
+                piece = texts(result(piece[0]), piece[1]) if result else None
             if piece is None:
                 return None
             choices.append(piece)
         if prod(map(len, choices)) > MAX_TAGS:
             return None
-        return [tag(self.family, "".join(texts)) for texts in product(*choices)]
+        return [tag(self.family, "".join(parts)) for parts in product(*choices)]
 
     def drop(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> Drop:
         if self.wild:
@@ -125,16 +125,17 @@ def _hole(template: str, text: str) -> tuple[str, bool]:
     return path, bool(bar)
 
 
-def _texts(value: Any, is_path: bool) -> list[str] | None:
+def texts(value: Any, is_path: bool) -> list[str] | None:
+    """What a value puts in a tag: one text for each item. None if it can't fill one."""
     if isinstance(value, list | tuple | set | frozenset):
-        texts: list[str] = []
+        found: list[str] = []
         for item in value:
-            if (more := _texts(item, is_path)) is None:
+            if (more := texts(item, is_path)) is None:
                 return None
-            texts += more
-        return texts
+            found += more
+        return found
     if isinstance(value, Enum):
-        return _texts(value.value, is_path)
+        return texts(value.value, is_path)
     if isinstance(value, bool):
         text = str(value).lower()
     elif isinstance(value, float) and value.is_integer():

@@ -5,6 +5,7 @@ The data is `historical_trajectories/gpt-4o-airline.json` of github.com/sierra-r
 shared service, so staleness here is a model.
 """
 
+import itertools
 import json
 import lzma
 from collections import Counter
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from actorcache import Config, Hit, ToolCache
+from actorcache.advice import observations
+from actorcache.advice.advisor import Advice, advise
 
 READS = {
     "get_reservation_details": ["reservation:{reservation_id}"],
@@ -90,6 +93,17 @@ def strategies() -> dict[str, Config]:
         ),
         "tags from arguments and results": config(dict(WRITES)),
     }
+
+
+def advice(calls: Iterable[Call], folder: Path) -> Advice:
+    """What `actorcache advise` makes of these calls, recorded a second apart."""
+    ticks = itertools.count()
+    recorder = observations.Recorder(folder / "log", wall_clock=lambda: next(ticks) / 2)
+    for call in calls:
+        read_only, start = call.tool not in WRITES, recorder.clock()
+        recorder.record(call.tool, read_only, False, start, None, call.arguments, call.result)
+    recorder.close()
+    return advise(observations.read(folder / "log")[0])
 
 
 async def replay(calls: Iterable[Call], config: Config) -> Counter[str]:

@@ -26,6 +26,7 @@ def call(
     read_only: options.ReadOnly = False,
     ttl: options.Ttl = None,
     storage: options.Storage = None,
+    observe: options.Observe = None,
     loop: options.EventLoop = options.Loop.asyncio,
 ) -> None:
     """Call a tool through the proxy, and show which calls hit."""
@@ -36,12 +37,14 @@ def call(
     from actorcache.mcp.stdio.proxy import relay
 
     params = {"name": tool, "arguments": dict(map(_argument, words or ()))}
-    engine = options.engine(options.load(config, cache, read_only, ttl, storage), context.obj)
+    settings = options.load(config, cache, read_only, ttl, storage)
+    upstream = options.upstream(settings, context.obj, observe)
+    engine = upstream.engine
 
     async def main() -> int:
         (requests, to_proxy), (from_proxy, responses) = os.pipe(), os.pipe()
         async with engine.running(), anyio.create_task_group() as tasks:
-            tasks.start_soon(relay, engine, child, requests, responses)
+            tasks.start_soon(relay, upstream, child, requests, responses)
             async with connect(from_proxy, to_proxy) as client:
                 result = await _repeat(client, engine, params, repeat)
             os.close(to_proxy)

@@ -10,11 +10,11 @@ import anyio
 
 from actorcache.cli.running import run
 from actorcache.cli.terminal import fail, say
-from actorcache.engine import Engine
 from actorcache.extras import MissingExtra, needs
+from actorcache.mcp.upstream import Upstream
 
 
-def over_http(url: str, listen: str, make_engine: Callable[[], Engine], loop: str) -> None:
+def over_http(url: str, listen: str, make_upstream: Callable[[], Upstream], loop: str) -> None:
     try:
         with needs("http"):
             __import__("hypercorn" if loop == "trio" else "uvicorn")
@@ -22,14 +22,14 @@ def over_http(url: str, listen: str, make_engine: Callable[[], Engine], loop: st
             from actorcache.mcp.http.serve import BACKLOG, serve
     except MissingExtra as error:
         fail(str(error))
-    path, engine, stop = _path(url), make_engine(), anyio.Event()
+    path, upstream, stop = _path(url), make_upstream(), anyio.Event()
     listener = _bind(listen, BACKLOG)
     host, port = listener.getsockname()[:2]
     _allow_many_connections()
 
     async def main() -> None:
-        async with engine.running():
-            app = App(engine, url, local=is_loopback(host))
+        async with upstream.engine.running():
+            app = App(upstream, url, local=is_loopback(host))
             say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}{path}")
             await serve(app, listener, loop, stop)
 

@@ -11,7 +11,7 @@ from actorcache.mcp.stdio.child import Child
 
 if TYPE_CHECKING:
     from actorcache.config import Config
-    from actorcache.engine import Engine
+    from actorcache.mcp.upstream import Upstream
 
 
 class Loop(StrEnum):
@@ -37,6 +37,10 @@ Ttl = Annotated[
 Storage = Annotated[
     str | None,
     typer.Option("--storage", metavar="PATH|URL", help="A SQLite file, or a redis:// URL."),
+]
+Observe = Annotated[
+    Path | None,
+    typer.Option("--observe", metavar="LOG", help="Record calls for `advise`, and cache none."),
 ]
 EventLoop = Annotated[Loop, typer.Option("--loop", help="The event loop.")]
 
@@ -85,19 +89,23 @@ def load(
         fail(str(error))
 
 
-def engine(config: "Config", upstream: list[str] | str) -> "Engine":
+def upstream(config: "Config", server: list[str] | str, observe: Path | None) -> "Upstream":
     """The cache for a server's command or URL."""
+    from actorcache.advice.observations import LogError, Recorder
     from actorcache.engine import Engine
     from actorcache.extras import MissingExtra
-    from actorcache.mcp.upstream import one_server
+    from actorcache.mcp.upstream import Upstream, one_server
     from actorcache.storage.place import Place
 
-    if not (config.cacheable_tools or config.read_only):
+    if observe is not None:
+        say(f"recording calls in {observe}; nothing is cached meanwhile")
+    elif not (config.cacheable_tools or config.read_only):
         say("nothing is chosen for caching, so this only relays; add --read-only or --cache")
-    place = Place.of_url(upstream) if isinstance(upstream, str) else Place.of_command(upstream)
+    place = Place.of_url(server) if isinstance(server, str) else Place.of_command(server)
     try:
-        return Engine(one_server(config), place=place)
-    except MissingExtra as error:
+        recorder = None if observe is None else Recorder(observe.expanduser())
+        return Upstream(Engine(one_server(config), place=place), recorder)
+    except (MissingExtra, LogError) as error:
         fail(str(error))
 
 

@@ -7,7 +7,7 @@ from actorcache.cli import options
 from actorcache.cli.terminal import fail
 
 if TYPE_CHECKING:
-    from actorcache.engine import Engine
+    from actorcache.mcp.upstream import Upstream
 
 
 def proxy(
@@ -17,6 +17,7 @@ def proxy(
     read_only: options.ReadOnly = False,
     ttl: options.Ttl = None,
     storage: options.Storage = None,
+    observe: options.Observe = None,
     loop: options.EventLoop = options.Loop.asyncio,
     url: Annotated[
         str | None,
@@ -29,30 +30,30 @@ def proxy(
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
 
-    def make_engine() -> "Engine":
+    def make_upstream() -> "Upstream":
         settings = options.load(config, cache, read_only, ttl, storage)
-        return options.engine(settings, url or context.obj)
+        return options.upstream(settings, url or context.obj, observe)
 
     if url is None and listen is None:
-        _over_stdio(context.obj, make_engine, loop)
+        _over_stdio(context.obj, make_upstream, loop)
     elif url is None or listen is None or context.obj:
         fail("give either '-- COMMAND', or both --url URL and --listen [HOST:]PORT")
     else:
         from actorcache.cli.listen import over_http
 
-        over_http(url, listen, make_engine, loop)
+        over_http(url, listen, make_upstream, loop)
 
 
-def _over_stdio(command: list[str], make_engine: Callable[[], "Engine"], loop: str) -> None:
+def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loop: str) -> None:
     # The server starts while we import the rest.
     with options.start(command) as child:
         from actorcache.cli.running import run
         from actorcache.mcp.stdio.proxy import relay
 
-        engine = make_engine()
+        upstream = make_upstream()
 
         async def main() -> None:
-            async with engine.running():
-                await relay(engine, child)
+            async with upstream.engine.running():
+                await relay(upstream, child)
 
         run(main, loop)

@@ -95,6 +95,7 @@ def _not_bool(value: object) -> object:
 _Name = Annotated[str, BeforeValidator(_name)]
 _Path = Annotated[_Name, AfterValidator(_path)]
 _Duration = Annotated[float, BeforeValidator(parse_duration)]
+_Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
 _Size = Annotated[int, BeforeValidator(parse_size)]
 
 
@@ -133,6 +134,7 @@ class ReadConfig(_Section):
     scope: Literal["user", "shared"] = "user"
     stale_while_revalidate: _Duration = 0.0
     stale_if_error: _Duration = 0.0
+    verify: _Share | None = None
     when: dict[_Path, Annotated[str, BeforeValidator(_pattern)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -193,6 +195,7 @@ class Config(_Section):
     eviction: Literal["lru"] = "lru"
     storage: Annotated[str, BeforeValidator(_storage)] | None = Field(default=None, repr=False)
     storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
+    verify: _Share = 0.0
     read_only: bool = False
     unlisted_tools: Literal["flush", "ignore"] | None = None
     ticket_timeout: _Duration = Field(default=60.0, gt=0)

@@ -15,6 +15,8 @@ class Counters:
     misses: int = 0
     joined: int = 0
     bypass_reasons: Counter[str] = field(default_factory=Counter)
+    verified: int = 0
+    mismatches: int = 0
     stores: int = 0
     not_stored: Counter[str] = field(default_factory=Counter)
     evictions: int = 0

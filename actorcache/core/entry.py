@@ -15,6 +15,7 @@ class Terms(Struct, frozen=True):
     ttl: float
     stale_while_revalidate: float = 0.0
     stale_if_error: float = 0.0
+    verify: float = 0.0  # The share of hits to check against the tool.
     rule: bytes = b""  # What else the rule says. Storage keeps different rules' entries apart.
 
 

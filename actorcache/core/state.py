@@ -114,10 +114,11 @@ class State:
             return False
         self.count_hits((entry,))
         ticket.entry, ticket.stage = entry, Stage.CLOSED
-        if now >= entry.deadline:
-            entry.counters.stale_hits += 1
-            if self._refreshes.setdefault(ticket.key, ticket) is ticket:
-                self._start(ticket, now)
+        stale = now >= entry.deadline
+        entry.counters.stale_hits += stale
+        if (stale or ticket.verify) and self._refreshes.setdefault(ticket.key, ticket) is ticket:
+            ticket.checked = None if stale else entry
+            self._start(ticket, now)
         self.ready.append(ticket)
         return True
 
@@ -251,6 +252,10 @@ class State:
         )
         if ticket.advertised:
             counters.misses += 1
+        # A difference that a write explains says nothing of how stale the tool's answers get.
+        if ticket.checked and self.is_current(entry) and not self.holds.covers(entry.tags):
+            counters.verified += 1
+            counters.mismatches += loaded.differs
         if reason := self._admit(entry):
             counters.not_stored[reason] += 1
         else:

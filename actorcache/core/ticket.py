@@ -48,6 +48,7 @@ class Ticket(Struct, eq=False):
     # How it asks.
     join: Join = Join.WAIT
     refresh: bool = False
+    verify: bool = False  # If it hits, it is to check that entry against the tool.
     parents: tuple["Ticket", ...] = ()  # The reads whose loaders made this call.
     wake: Callable[[], None] | None = None
 
@@ -55,6 +56,7 @@ class Ticket(Struct, eq=False):
     issuer: object = None
     stage: Stage = Stage.NEW
     entry: Entry | None = None  # Its answer. If it is also open, it is that entry's refresh.
+    checked: Entry | None = None  # The fresh entry that it is checking.
     began: int = 0
     started: float = 0.0
     deadline: float = 0.0
@@ -72,6 +74,7 @@ class Loaded(Struct, frozen=True):
     key: bytes
     tags: Tags
     terms: Terms
+    differs: bool = False  # From the entry that its ticket checked.
 
     @property
     def size(self) -> int:

@@ -1,12 +1,14 @@
 """What MCP's messages mean for the cache, whichever transport carries them."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import anyio
 import msgspec
 from msgspec import Raw, Struct
 
+from actorcache.advice.observations import Recorder
 from actorcache.caller import Origin
 from actorcache.config import Config, ReadConfig
 from actorcache.core.drops import EVERYTHING, Drop
@@ -66,6 +68,7 @@ class Call(Struct, eq=False):
     ticket: Ticket | None = None
     may_be_stale: bool = True
     public_key: bytes = b""
+    record: Callable[..., None] | None = None
 
     def again(self) -> dict[str, Any]:
         """The params of this request, for when the cache makes it on its own account."""
@@ -104,11 +107,12 @@ class Upstream:
     It relays what that does not answer, and reports the end with `answered` or `lost`.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, recorder: Recorder | None = None) -> None:
+        """With a `recorder`, calls are recorded and none is answered from the cache."""
+        self.engine, self._recorder = engine, recorder
         config = engine.config
         # With a storage, even a proxy that caches nothing has writes to tell the others of.
-        self.active = bool(config.cacheable_tools or config.read_only or config.storage)
+        self.active = bool(config.cacheable_tools or config.read_only or config.storage or recorder)
         self._stored = config.storage is not None
         self._catalog = Catalog()
         self._listed: Recent[bytes, float] = Recent()
@@ -152,6 +156,7 @@ class Upstream:
             return False
         return (
             self._stored
+            or self._recorder is not None
             or call.tool in catalog.unconfirmed
             or self.engine.rules.needs_hint(call.tool)
         ) and self.engine.clock() >= self._listed.get(origin.credentials, 0)
@@ -178,6 +183,7 @@ class Upstream:
         """A hit's result is JSON. Without one, relay the request, unless `call.ticket` is new."""
         engine, tool = self.engine, call.tool
         refresh = call.refresh or call.meta.get(REFRESH) is True
+        call.no_store |= self._recorder is not None
         one_off = call.no_store or (call.extras and any(name in call.extras for name in ONE_OFF))
         found: Hit | Ticket
         if not call.readable:
@@ -187,6 +193,13 @@ class Upstream:
             rule = engine.rules[tool, definition and definition.read_only]
             if definition is None and rule.keys and len(self._catalog.unseen) < MAX_TOOLS:
                 self._catalog.unseen.add(tool)
+            if (recorder := self._recorder) is not None:
+                hint = definition.read_only if definition else None
+                chosen = rule.read is not None and not rule.when
+                who = [engine.place, origin.credentials, origin.variant]
+                call.record = partial(
+                    recorder.record, tool, hint, chosen, recorder.clock(), who, call.arguments
+                )
             if self._stored:  # No notification tells of a change between two runs.
                 origin = _varied(origin, encode((definition and definition.digest, self._server)))
             if call.extras:
@@ -247,6 +260,8 @@ class Upstream:
     async def answered(self, call: Call, result: Raw | None) -> Hit | None:
         """Take a request's result, or None for an error. Returns a stale answer to send instead."""
         engine, ticket = self.engine, call.ticket
+        if call.record is not None:
+            call.record(result or None)
         if not result:
             if call.method == "tasks/result":
                 await self._task_ended(call.extras.get("taskId"))
@@ -281,6 +296,9 @@ class Upstream:
     async def lost(self, call: Call, *, cancelled: bool = False) -> Hit | None:
         """No answer will be waited for. If a write's comes after all, still report it."""
         ticket = call.ticket
+        if call.record is not None:
+            call.record(None, unknown=True)
+            call.record = None
         if ticket is None:
             return None
         if not ticket.bypass:

@@ -11,7 +11,7 @@ import anyio
 from msgspec import Raw
 
 from actorcache.core.ticket import Join, Stage
-from actorcache.engine import Engine, Hit
+from actorcache.engine import Hit
 from actorcache.mcp import wire
 from actorcache.mcp.http.callers import Headers
 from actorcache.mcp.http.exchange import Exchange, Send, Server, refuse, respond
@@ -25,10 +25,9 @@ MAX_BUFFERED = 2 * wire.MAX_MESSAGE  # Bytes of their bodies, together.
 
 
 class App:
-    def __init__(self, engine: Engine, url: str, *, local: bool) -> None:
+    def __init__(self, upstream: Upstream, url: str, *, local: bool) -> None:
         """With `local`, only requests whose `Host` and `Origin` name this machine are served."""
-        self._engine = engine
-        self._upstream = Upstream(engine)
+        self._engine, self._upstream = upstream.engine, upstream
         self.server = Server(url, self._upstream)
         self._path = self.server.url.path.rstrip("/")
         self._local = local

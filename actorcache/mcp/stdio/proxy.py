@@ -6,7 +6,6 @@ from typing import Any
 import anyio
 from anyio import to_thread
 
-from actorcache.engine import Engine
 from actorcache.mcp.stdio.child import GRACE, Child
 from actorcache.mcp.stdio.pipes import Inlet, Outlet
 from actorcache.mcp.stdio.session import Session
@@ -26,7 +25,7 @@ class ServerEnded(Exception):
         self.status = status or 1
 
 
-async def relay(engine: Engine, child: Child, source: int = 0, sink: int = 1) -> None:
+async def relay(upstream: Upstream, child: Child, source: int = 0, sink: int = 1) -> None:
     """Returns when the client has gone. Raises ServerEnded, once every request has an answer."""
     to_client, to_server = Outlet(sink), Outlet(child.stdin.fileno())
     output_ended, client_left = anyio.Event(), anyio.Event()
@@ -56,7 +55,7 @@ async def relay(engine: Engine, child: Child, source: int = 0, sink: int = 1) ->
 
     failure = None
     async with anyio.create_task_group() as tasks:
-        session = Session(Upstream(engine), to_client.send, to_server.send, tasks)
+        session = Session(upstream, to_client.send, to_server.send, tasks)
         tasks.start_soon(to_client.run)
         tasks.start_soon(read_server)
         await _first(read_client, exited, output_ended.wait, to_client.broken.wait)

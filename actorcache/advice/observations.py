@@ -1,0 +1,176 @@
+"""The log of calls: one line of JSON each, with a salted digest in place of every value."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from actorcache import results
+from actorcache.keys import encode
+from actorcache.log import log
+from actorcache.tags import texts
+
+VERSION = 1
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 3
+MAX_FIELDS = 64
+MAX_VALUES = 32  # Of one field.
+_START = b'{"actorcache_observation":'
+# A key that does not look like a field's name is data, such as an id, and is left out.
+_FIELD = re.compile(r"[A-Za-z_][A-Za-z_-]{0,39}\d?")
+
+Fields = dict[str, list[str]]
+
+
+class Observation(Struct, kw_only=True):
+    version: int = msgspec.field(name="actorcache_observation", default=VERSION)
+    tool: str
+    read_only: bool | None  # The server's `readOnlyHint`.
+    chosen: bool  # The user named it as cacheable.
+    start: float
+    seconds: float
+    outcome: Literal["answer", "failed", "unknown"]
+    key: str  # Of the caller and all arguments.
+    answer: str
+    arguments: Fields
+    result: Fields
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+
+class LogError(ValueError):
+    pass
+
+
+class Recorder:
+    """Appends to a log, which several proxies may share. Its salt is in a file beside it."""
+
+    def __init__(self, path: Path, wall_clock: Callable[[], float] = time.time) -> None:
+        self.clock = wall_clock
+        try:
+            self._fd: int | None = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+            if not _START.startswith(os.pread(self._fd, len(_START), 0)):
+                self.close()
+                raise LogError(f"{path} is not a log of observations; name a new file")
+            self._salt = _salt(path.with_name(f"{path.name}.salt"))
+        except OSError as error:
+            raise LogError(f"can't write {error.filename or path}: {error.strerror}") from None
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def record(
+        self,
+        tool: str,
+        read_only: bool | None,
+        chosen: bool,
+        start: float,
+        caller: Any,
+        arguments: dict[str, Any],
+        result: Any,
+        *,
+        unknown: bool = False,
+    ) -> None:
+        """`result` is None for an error. Nothing here fails a call."""
+        if self._fd is None:
+            return
+        try:
+            answered = result is not None and results.outcome(result) is results.Outcome.ANSWER
+            fields: Fields = {}
+            for source in reversed(results.sources(result)[:-1] if answered else []):
+                fields |= self._fields(source)
+            observation = Observation(
+                tool=tool[:200],
+                read_only=read_only,
+                chosen=chosen,
+                start=start,
+                seconds=max(0, self.clock() - start),
+                outcome="answer" if answered else "unknown" if unknown else "failed",
+                key=self._digest(encode((caller, arguments))),
+                answer=self._digest(encode((results.essence(result),))) if answered else "",
+                arguments=self._fields(arguments),
+                result=fields,
+            )
+            line = msgspec.json.encode(observation) + b"\n"
+            if os.fstat(self._fd).st_size + len(line) > MAX_BYTES:
+                raise OSError(f"the log has reached its limit of {MAX_BYTES >> 20} MiB")
+            os.write(self._fd, line)
+        except OSError as error:
+            log("warning", "no more calls are recorded", error=str(error))
+            self.close()
+        except (ValueError, RecursionError):
+            log("warning", "a call was too deeply nested to record", tool=tool[:200])
+
+    def _digest(self, data: bytes) -> str:
+        return blake2b(data, digest_size=8, key=self._salt).hexdigest()
+
+    def _fields(self, value: Any) -> Fields:
+        found: dict[str, set[str]] = {}
+        for path, leaf in _leaves(value, ()):
+            if path in found or len(found) < MAX_FIELDS:
+                values = found.setdefault(path, set())
+                if len(values) <= MAX_VALUES:
+                    values.update(self._mask(text) for text in texts(leaf, False) or ())
+        return {path: sorted(v) for path, v in found.items() if 0 < len(v) <= MAX_VALUES}
+
+    def _mask(self, text: str) -> str:
+        """A file's path keeps its first slash, so that its tag can be given the `path` filter."""
+        is_path = text.startswith(("/", "~/"))
+        text = os.path.normpath(text) if is_path else text
+        return "/" * is_path + self._digest(text.encode(errors="surrogatepass"))
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list):
+        for item in value[: MAX_VALUES + 1]:
+            yield from _leaves(item, path)
+    elif isinstance(value, dict):
+        for name, item in value.items() if len(path) < MAX_DEPTH else ():
+            if _FIELD.fullmatch(name):
+                yield from _leaves(item, (*path, name))
+    elif path:
+        yield ".".join(path), value
+
+
+def _salt(path: Path) -> bytes:
+    with suppress(FileExistsError):
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        os.write(fd, os.urandom(32))
+        os.close(fd)
+    return path.read_bytes()[:64] or os.urandom(32)
+
+
+def read(path: Path) -> tuple[list[Observation], int]:
+    """The observations in order of their ends, and how many lines were damaged."""
+    decode = msgspec.json.Decoder(Observation).decode
+    observations, damaged = [], 0
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(2**20), b""), 1):
+                line = line.removeprefix(b"\xef\xbb\xbf")
+                if number == 1 and not line.startswith(_START):
+                    raise LogError(f"{path} is not a log of `actorcache proxy --observe`")
+                if (version := re.match(rb"%b(\d{1,9})," % re.escape(_START), line)) and int(
+                    version[1]
+                ) != VERSION:
+                    raise LogError(
+                        f"{path}:{number}: format {int(version[1])}; this release reads {VERSION}"
+                    )
+                try:
+                    observations.append(decode(line))
+                except (msgspec.MsgspecError, ValueError):
+                    damaged += bool(line.strip())
+    except OSError as error:
+        raise LogError(f"can't read {path}: {error.strerror}") from None
+    return sorted(observations, key=lambda call: call.end), damaged

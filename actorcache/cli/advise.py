@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from actorcache.cli.terminal import fail, printable, say
+
+
+def advise(
+    log: Annotated[Path, typer.Argument(metavar="LOG")],
+    cache: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Take these tools for reads, though unmarked."),
+    ] = None,
+) -> None:
+    """Print a config, with its evidence, from a log of `proxy --observe`."""
+    import anyio
+
+    from actorcache.advice import advisor, observations
+    from actorcache.advice.report import report
+    from actorcache.config import ConfigError
+
+    try:
+        calls, damaged = observations.read(log)
+        if not calls:
+            fail(f"{log} has no calls yet; use your agent through the proxy first", 1)
+        if damaged:
+            say(f"warning: skipped {damaged} damaged lines of {log}")
+        for line in anyio.run(report, calls, advisor.advise(calls, cache or ())):
+            print(printable(line))  # Its escapes mean the same in a quoted YAML string.
+    except (observations.LogError, ConfigError) as error:
+        fail(str(error))

@@ -1,0 +1,147 @@
+"""From recorded calls to a config."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from actorcache import Config
+from actorcache.advice import observations
+from actorcache.cli import app
+from tests.servers import scripted
+from tests.stdio.client import LineClient, proxy_command, text_result
+
+
+class Shop:
+    """Records calls a second apart."""
+
+    def __init__(self, folder):
+        self.log, self.now = folder / "calls.log", 0.0
+        self.recorder = observations.Recorder(self.log, lambda: self.now)
+
+    def call(self, tool, arguments, answer, hint=True):
+        start, self.now = self.now, self.now + 0.5
+        result = None if answer is None else text_result(json.dumps(answer))
+        self.recorder.record(tool, hint, False, start, None, arguments, result)
+        self.now += 0.5
+
+    def advise(self, *flags):
+        self.recorder.close()
+        self.text = advise(self.log, *flags).stdout
+        (file := self.log.with_name("cache.yaml")).write_text(self.text)
+        config = Config.load(file)
+        reads = {read.name: read for read in config.cacheable_tools}
+        return reads, {write.name: write.invalidates for write in config.writing_tools}
+
+
+def advise(log, *flags):
+    return CliRunner().invoke(app, ["advise", str(log), *flags])
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path)
+
+
+def trade(shop):
+    balance = dict.fromkeys(["ann", "bob", "cy", "di"], 0)
+    for n in range(12):
+        for user, amount in balance.items():
+            shop.call("get_user", {"user_id": user}, {"balance": amount})
+        shop.call("total", {}, sum(balance.values()))
+        shop.call("colours", {}, ["red"])
+        balance[owner := list(balance)[n % 4]] += 1
+        shop.call("pay", {"order": f"o{n}"}, {"owner": owner}, hint=False)
+
+
+def test_a_write_gets_tags_for_what_it_names_and_drops_what_else_it_changed(shop):
+    trade(shop)
+    reads, writes = shop.advise()
+    assert writes == {"pay": ("user_id:{result.owner}", "tool:total")}
+    assert reads["get_user"].tags == ("user_id:{user_id}",)
+    assert reads["colours"].ttl_seconds is None and "untested" in shop.text
+    assert "44 hits, 0 stale" in shop.text and "every write: 0 hits" in shop.text
+
+
+def test_thin_evidence_keeps_the_flush(shop):
+    shop.call("rare", {}, 1), shop.call("rare", {}, 1)
+    trade(shop)
+    shop.call("ban", {"user_id": "ann"}, "ok", hint=False)
+    for n in range(5):
+        shop.call("deploy", {"build": n}, "ok", hint=None)
+    _, writes = shop.advise()
+    assert (writes["ban"], writes["deploy"], "tool:rare" in writes["pay"]) == (None, None, True)
+    assert shop.text.count("Keeps the flush") == 2
+
+
+def test_a_ttl_comes_from_how_long_answers_lasted_and_a_clock_gets_none(shop):
+    for n in range(500):
+        shop.call("clock", {}, n)
+        shop.call("weather", {}, n // 100)
+    reads, _ = shop.advise()
+    assert (reads["clock"].ttl_seconds, reads["weather"].ttl_seconds) == (0, 50)
+
+
+def test_only_marked_or_named_tools_are_proposed_whatever_their_names(shop):
+    odd = 'no: "x"\n\x1bc\U0001f600'
+    for tool, hint in [("a", None), ("b", None), ("bad", False), ("c*", True), (odd, True)] * 3:
+        shop.call(tool, {}, 1, hint)
+    reads, writes = shop.advise("--cache", "b*")
+    assert (set(reads), set(writes)) == ({"b", odd}, {"a", "bad"})
+    assert "\x1b" not in shop.text
+
+
+def test_an_id_that_a_write_has_just_made_is_no_tag_and_paths_get_their_filter(shop):
+    for n in range(6):
+        shop.call("create", {}, {"path": f"/{n}"}, hint=False)
+        shop.call("cat", {"path": f"/{n}"}, "old")
+        shop.call("save", {"path": f"/x/../{n}"}, {"path": f"/{n}"}, hint=False)
+        shop.call("save", {"path": f"/{n}"}, None, hint=False)
+        shop.call("cat", {"path": f"/{n}"}, "new")
+    assert shop.advise()[1] == {"create": None, "save": ("path:{path|path}",)}
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+def test_observing_changes_nothing_and_records_no_value(tmp_path, loop):
+    log = tmp_path / "calls.log"
+    for _ in range(2):
+        command = proxy_command(loop, ["--read-only", "--observe", log], scripted())
+        client = LineClient(command, tmp_path).initialize()
+        assert [client.call("read") for _ in range(2)] == ["read run 1", "read run 2"]
+        client.call("echo", {"query": "s3cret", "by_id": {"user_1234": 1}})
+        client.cancel(client.hold("write"))
+        client.close()
+    calls, _ = observations.read(log)
+    assert [(call.read_only, call.outcome) for call in calls[2:4]] == [
+        (True, "answer"),
+        (False, "unknown"),
+    ]
+    assert calls[2].arguments == calls[2].result == calls[6].arguments
+    assert "query" in log.read_text() and not any(x in log.read_text() for x in ("s3cret", "user_"))
+    assert log.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_log_is_bounded(shop, monkeypatch, capsys):
+    monkeypatch.setattr(observations, "MAX_BYTES", 2000)
+    trade(shop)
+    assert 1500 < shop.log.stat().st_size <= 2000
+    assert capsys.readouterr().err.count("no more calls") == 1
+
+
+def test_a_foreign_newer_or_damaged_log_is_named_and_left_alone(shop, tmp_path):
+    (foreign := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(observations.LogError, match="not a log"):
+        observations.Recorder(foreign)
+    assert (advise(foreign).exit_code, foreign.read_text()) == (2, "mine")
+    assert advise(shop.log).exit_code == 1 and "can't read" in advise(tmp_path / "none").stderr
+    trade(shop)
+    shop.log.write_bytes(shop.log.read_bytes()[:-20])
+    assert "skipped 1 damaged" in advise(shop.log).stderr
+    shop.log.write_text('{"actorcache_observation":2,"new":1}')
+    assert "calls.log:1: format 2" in advise(shop.log).stderr
+
+
+def test_a_log_of_format_1_still_gives_its_advice():
+    text = advise(Path(__file__).parent / "fixtures" / "observations-1.log").stdout
+    assert 'invalidates: ["user_id:{result.owner}", "tool:total"]' in text
