@@ -220,11 +220,12 @@ async def test_nothing_is_served_while_a_write_may_yet_land(make, clock, how):
     assert [await cache.call("read", {}, tool) for _ in range(2)] == [4, 4]
 
 
-async def test_a_flush_frees_its_entries_without_a_tick(make):
+async def test_a_flush_frees_its_entries_in_slices_without_a_tick(make):
     cache = await make(**FLUSHING, metrics={"interval": "1h"})
     for n in range(2000):
         await cache.call("read", {"n": n}, Tool())
     assert await cache.invalidate() == 2000
+    assert cache._engine.owner.state.has_flushed  # We got a turn before the last slice.
     await wait_all_tasks_blocked()
     assert not cache._engine.owner.state.has_flushed
 

@@ -93,8 +93,10 @@ class Owner:
                     if not (batch or self.running):
                         break
                     self._idle = idle = self.signal()
-                    more = len(batch) == SLICE or not self.running
+                    full = len(batch) == SLICE
                     self._handle_all(batch)
+                    # A signal that is already set would not let other tasks run.
+                    more = full or self._idle is None or not self.running
                     await (checkpoint() if more else idle.wait())
             except Exception as error:
                 log("error", "the cache has stopped; calls now pass through", error=repr(error))
