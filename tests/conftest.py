@@ -1,4 +1,6 @@
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import anyio
 import pytest
@@ -36,6 +38,20 @@ class Tool:
         if self.result and isinstance(self.result[0], BaseException):
             raise self.result[0]
         return self.result[0] if self.result else run
+
+
+@contextmanager
+def own_runtime_dir():
+    """Where proxies put their sockets. pytest's folders have names too long for a socket's."""
+    with TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACTORCACHE_RUNTIME_DIR", folder)
+        yield Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_proxies():
+    with own_runtime_dir():
+        yield
 
 
 @pytest.fixture(params=["asyncio", "trio"])

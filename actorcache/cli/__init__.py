@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from actorcache.cli import advise, call, catalog, check, clear, proxy
+from actorcache.cli import advise, call, catalog, check, clear, proxy, stats
 
 app = typer.Typer(
     help="A cache for AI agents' tool calls that knows about writes.",
@@ -17,6 +17,7 @@ app.command(options_metavar="[OPTIONS] -- COMMAND...")(proxy.proxy)
 app.command(epilog="End with the server's command: -- COMMAND...")(call.call)
 app.command(options_metavar="[OPTIONS] -- COMMAND...")(catalog.catalog)
 app.command()(check.check)
+app.command()(stats.stats)
 app.command()(clear.clear)
 app.command()(advise.advise)
 

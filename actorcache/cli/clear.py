@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from actorcache.cli import options
-from actorcache.cli.terminal import fail
+from actorcache.cli.stats import NONE_RUNNING, running
+from actorcache.cli.terminal import fail, printable, say
 
 PATIENCE = 30
 
@@ -19,7 +20,7 @@ def clear(
     ] = None,
     storage: options.Storage = None,
 ) -> None:
-    """Drop entries from a storage, and from the memory of all who share it."""
+    """Drop entries from your running proxies, or from a storage and all who share it."""
     import anyio
 
     from actorcache.config import Config, ConfigError
@@ -29,10 +30,10 @@ def clear(
     from actorcache.storage import actor
     from actorcache.storage.backend import backend_for
 
-    if storage is None:
-        fail("give --storage PATH or URL")
     try:
         drop = Functions(Rules(Config(storage=storage))).select(tool, None, tags, None)
+        if storage is None:
+            return _clear_proxies(tool, tags)
         backend = backend_for(storage)
     except (ConfigError, MissingExtra, TypeError) as error:
         fail(str(error))
@@ -47,4 +48,28 @@ def clear(
         count = anyio.run(main)
     except Exception as error:
         fail(f"can't clear {backend.name}: {actor.describe(error)}", 1)
-    print(f"dropped {count} {'entry' if count == 1 else 'entries'}")
+    print(_dropped(count))
+
+
+def _clear_proxies(tool: str | None, tags: list[str] | None) -> None:
+    import anyio
+
+    from actorcache import control
+
+    if not all(map(str.isprintable, [tool or "", *(tags or ())])):
+        fail("--tool and --tag must be printable text")
+    request = control.Request(control.VERSION, "clear", tool, tags)
+    replies = anyio.run(control.ask_all, running(), request)
+    if not replies:
+        print(f"{NONE_RUNNING}; to clear a storage, give --storage")
+    for pid, reply in replies:
+        if reply.error:
+            say(f"the proxy with pid {pid} {reply.error}")
+        else:
+            print(printable(f"{reply.label} (pid {pid}): {_dropped(reply.dropped)}"))
+    if any(reply.error for _, reply in replies):
+        raise SystemExit(1)
+
+
+def _dropped(count: int) -> str:
+    return f"dropped {count} {'entry' if count == 1 else 'entries'}"

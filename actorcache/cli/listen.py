@@ -10,6 +10,7 @@ import anyio
 
 from actorcache.cli.running import run
 from actorcache.cli.terminal import fail, say
+from actorcache.control import offered
 from actorcache.extras import MissingExtra, needs
 from actorcache.mcp.upstream import Upstream
 
@@ -28,7 +29,7 @@ def over_http(url: str, listen: str, make_upstream: Callable[[], Upstream], loop
     _allow_many_connections()
 
     async def main() -> None:
-        async with upstream.engine.running():
+        async with upstream.engine.running(), offered(upstream.engine, url, say):
             app = App(upstream, url, local=is_loopback(host))
             say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}{path}")
             await serve(app, listener, loop, stop)

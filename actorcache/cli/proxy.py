@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from actorcache.cli import options
-from actorcache.cli.terminal import fail
+from actorcache.cli.terminal import fail, say
 
 if TYPE_CHECKING:
     from actorcache.mcp.upstream import Upstream
@@ -48,12 +48,13 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
     # The server starts while we import the rest.
     with options.start(command) as child:
         from actorcache.cli.running import run
+        from actorcache.control import offered
         from actorcache.mcp.stdio.proxy import relay
 
         upstream = make_upstream()
 
         async def main() -> None:
-            async with upstream.engine.running():
+            async with upstream.engine.running(), offered(upstream.engine, command, say):
                 await relay(upstream, child)
 
         run(main, loop)

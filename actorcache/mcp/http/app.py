@@ -12,6 +12,7 @@ from msgspec import Raw
 
 from actorcache.core.ticket import Join, Stage
 from actorcache.engine import Hit
+from actorcache.extras import MissingExtra
 from actorcache.mcp import wire
 from actorcache.mcp.http.callers import Headers
 from actorcache.mcp.http.exchange import Exchange, Send, Server, refuse, respond
@@ -52,8 +53,22 @@ class App:
             await self._receive(scope, receive, send)
         elif path == "/health":
             await respond(send, 200, [(b"content-type", b"application/json")], b'{"status":"ok"}')
+        elif path == "/metrics":
+            await self._metrics(send)
         else:
             await refuse(send, 404, f"MCP is served at {self._path or '/'}")
+
+    async def _metrics(self, send: Send) -> None:
+        try:  # A proxy that nobody scrapes does not pay for these imports.
+            from actorcache.prometheus import Collector
+        except MissingExtra as error:
+            return await refuse(send, 501, str(error))
+        from prometheus_client import generate_latest
+
+        await self._engine.owner.drained()
+        body = await anyio.to_thread.run_sync(generate_latest, Collector(self))
+        kind = b"text/plain; version=0.0.4; charset=utf-8"
+        await respond(send, 200, [(b"content-type", kind)], body)
 
     async def _receive(self, scope: Scope, receive: Receive, send: Send) -> None:
         parts, size = [], 0

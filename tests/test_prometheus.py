@@ -1,0 +1,90 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from actorcache import BlockingToolCache, Config
+from actorcache.core.counters import MAX_TOOLS
+from actorcache.mcp.middleware.server_cache import ServerCache
+from actorcache.prometheus import Collector
+from tests.conftest import Tool
+from tests.http.conftest import _server, launch, loop, server  # noqa: F401
+
+
+def parse(text):
+    return {
+        (s.name.removeprefix("actorcache_"), s.labels.get("tool"), s.labels.get("reason")): s.value
+        for family in text_string_to_metric_families(text)
+        for s in family.samples
+    }
+
+
+def scrape(cache):
+    registry = CollectorRegistry()
+    registry.register(Collector(cache))
+    return parse(generate_latest(registry).decode())
+
+
+async def used(make, tool="read", **settings):
+    cache = await make(cacheable_tools=["*d"], writing_tools=["write"], **settings)
+    for name in "write", tool, tool, tool:
+        await cache.call(name, {}, Tool(), read_only_hint=name != "write")
+    await cache.snapshot()
+    return cache
+
+
+async def test_a_scrape_has_each_tools_figures(make):
+    cache = await used(make)
+    found = scrape(cache)
+    assert [found[n, "read", None] for n in ("hits_total", "misses_total", "entries")] == [2, 1, 1]
+    assert found["bypasses_total", "write", "write"] == 1
+    assert found["size_bytes", "read", None] == (await cache.snapshot()).bytes > 0
+
+
+async def test_a_tools_name_stays_one_label(make):
+    name = 'a"} 1\nactorcache_entries{tool="\\d'
+    cache = await used(make, name)
+    cache._engine.counters["\ud800"].misses += 1
+    found = scrape(cache)
+    assert (found["hits_total", name, None], found["misses_total", "\\ud800", None]) == (2, 1)
+
+
+async def test_the_config_can_leave_out_tools_or_counters(make):
+    found = scrape(await used(make, metrics={"include_tool_stats": False}))
+    assert (found["hits_total", None, None], found["bypasses_total", None, "write"]) == (2, 1)
+    found = scrape(await used(make, metrics={"enabled": False}))
+    assert {name for name, _, _ in found} == {"entries", "size_bytes"}
+
+
+def test_another_thread_scrapes_while_tools_appear_and_labels_stay_bounded():
+    interval = sys.getswitchinterval()
+    with BlockingToolCache(Config(cacheable_tools=["*"])) as cache, ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(lambda: [cache.call(f"t{n}", {}, list) for n in range(MAX_TOOLS + 50)])
+        sys.setswitchinterval(1e-5)
+        try:
+            while not calls.done():
+                list(Collector(cache).collect())
+        finally:
+            sys.setswitchinterval(interval)
+        misses = [n for (name, _, _), n in scrape(cache).items() if name == "misses_total"]
+    assert (len(misses), sum(misses)) == (MAX_TOOLS + 1, MAX_TOOLS + 50)
+
+
+def test_the_middlewares_cache_is_scraped_before_its_first_call(clock):
+    cache = ServerCache(Config(metrics={"include_tool_stats": False}), clock)
+    assert scrape(cache)["hits_total", None, None] == 0
+
+
+def test_what_is_no_cache_is_refused():
+    with pytest.raises(TypeError, match="not a Config"):
+        Collector(Config())
+
+
+def test_the_http_proxy_serves_its_metrics(launch):  # noqa: F811
+    proxy = launch()
+    assert proxy.call("read") == proxy.call("read")
+    response = proxy.http.get(proxy.url.replace("/mcp", "/metrics"))
+    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
+    assert parse(response.text)["hits_total", "read", None] == 1
