@@ -15,7 +15,11 @@ ERAS = ["legacy", "2026-07-28"]
 
 def connect(command, **options):
     # The SDK passes on few variables, and coverage needs its own to measure the proxy.
-    env = {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("COVERAGE_", "ACTORCACHE_"))
+    }
     server = StdioServerParameters(command=command[0], args=command[1:], env=env)
     return Client(server, cache=None, **options)
 
