@@ -31,7 +31,7 @@ from actorcache.storage.backend import backend_for
 from actorcache.storage.place import LIBRARY, Place
 from actorcache.values import freeze
 
-BATCH = 256  # Hits after which a caller lets the owner count them.
+BATCH = 1024  # Hits after which a caller lets the owner count them.
 
 # The reads whose loaders are running here. A call that waited for one of them would deadlock.
 loading: ContextVar[tuple[Ticket, ...]] = ContextVar("actorcache.loading", default=())
@@ -107,7 +107,11 @@ class Engine:
     def _new_state(self) -> State:
         config = self.config
         return State(
-            config.max_entries, config.max_bytes, config.ticket_timeout, bool(config.storage)
+            config.max_entries,
+            config.max_bytes,
+            config.ticket_timeout,
+            bool(config.storage),
+            config.eviction,
         )
 
     # Lookups

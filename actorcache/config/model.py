@@ -192,7 +192,7 @@ class Config(_Section):
     ttl: _Duration = 300.0
     max_entries: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 10_000
     max_bytes: _Size = 256 * 2**20
-    eviction: Literal["lru"] = "lru"
+    eviction: Literal["lru", "adaptive"] = "lru"
     storage: Annotated[str, BeforeValidator(_storage)] | None = Field(default=None, repr=False)
     storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
     verify: _Share = 0.0

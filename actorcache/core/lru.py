@@ -11,6 +11,12 @@ class Lru:
     def __init__(self, index: OrderedDict[bytes, Entry]) -> None:
         self._index = index
 
+    def add(self, entry: Entry) -> None:
+        """The index has put it last."""
+
+    def remove(self, entry: Entry) -> None:
+        """The index has let it go."""
+
     def touch(self, entry: Entry) -> None:
         self._index.move_to_end(entry.key)
 

@@ -24,16 +24,22 @@ from msgspec.structs import replace
 from actorcache.core.counters import ToolCounters
 from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
-from actorcache.core.entry import Entry
+from actorcache.core.entry import Entry, rounded
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.ticket import Fetched, Join, Loaded, Stage, Ticket
 
 
 class State:
     def __init__(
-        self, max_entries: int, max_bytes: int, ticket_timeout: float, shared: bool = False
+        self,
+        max_entries: int,
+        max_bytes: int,
+        ticket_timeout: float,
+        shared: bool = False,
+        eviction: str = "lru",
     ) -> None:
-        self.entries = Entries()
+        self.entries = Entries(eviction, max_entries, max_bytes)
+        self._eviction = eviction
         self.holds = Holds()
         self.counters = ToolCounters()
         self.ready: list[Ticket] = []
@@ -148,7 +154,7 @@ class State:
     def _outdated(self, read: Ticket, now: float) -> bool:
         if now >= self.trusted_until and now >= read.started + WINDOW:
             return True
-        return self._log.touched(None if read.late_tags else read.tags, read.began)
+        return self._log.touched(read.all_tags, read.began)
 
     def _miss(self, ticket: Ticket, now: float) -> None:
         if not ticket.advertised:
@@ -217,6 +223,7 @@ class State:
             value.thaw,
             value.size + len(ticket.key),
             ticket.tags if ticket.tags == found.tags else found.tags,
+            ticket.call,
             terms,
             found.born + terms.ttl,
             found.cost,
@@ -229,7 +236,8 @@ class State:
         return entry
 
     def is_current(self, entry: Entry) -> bool:
-        return not self._log.touched(entry.tags, entry.began)
+        log = self._log
+        return log.latest <= entry.began or not log.touched((*entry.tags, entry.call), entry.began)
 
     # Settling a read
 
@@ -243,10 +251,11 @@ class State:
             value.thaw,
             loaded.size,
             loaded.tags,
+            ticket.call,
             loaded.terms,
             # A late result may have been loaded long ago.
             min(now, ticket.deadline) + loaded.terms.ttl,
-            now - ticket.started,
+            rounded(now - ticket.started),
             ticket.began,
             counters,
         )
@@ -383,7 +392,7 @@ class State:
     def _flush(self) -> int:
         if count := len(self.entries.index):
             self._flushed.append(self.entries)
-            self.entries = Entries()
+            self.entries = Entries(self._eviction, self._max_entries, self._max_bytes)
             for counters in self.counters.values():
                 counters.invalidations += counters.entries
                 counters.entries = counters.bytes = 0
