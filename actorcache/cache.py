@@ -142,17 +142,21 @@ class ToolCache:
 
     def _wrap(self, declared: Declared) -> Any:
         engine, function, rule, bind = self._engine, declared.function, declared.rule, declared.bind
-        fresh, hits, make_key, fixed = engine.fresh, engine.owner.hits, rule.key, declared.fixed
+        fresh, hits, fixed = engine.fresh, engine.owner.hits, declared.fixed
+        call_key = rule.keys.call if rule.keys and fixed and not rule.when else None
 
         @wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             arguments = bind(*args, **kwargs)
-            if fixed:
+            if call_key is not None:
                 caller = declared.origin
-                key = (key := make_key(arguments, None)) and key + fixed
+                try:
+                    key = call_key(arguments, None) + fixed
+                except Exception:  # `rule.ticket` says why.
+                    key = b""
             else:
                 caller = declared.who(args)
-                key = make_key(arguments, caller)
+                key = rule.key(arguments, caller)
             if (entry := fresh(key)) is not None:
                 if len(hits) >= BATCH:
                     await engine.owner.drained()

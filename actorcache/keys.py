@@ -6,8 +6,8 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
-from math import inf
 from pathlib import PurePath
+from sys import maxsize
 from typing import Any
 from uuid import UUID
 
@@ -33,7 +33,7 @@ class Keys:
     def __init__(self, tool: str, read: ReadConfig, config: Config) -> None:
         behavior, parts = config.cache_behavior, config.key_fields.default
         self._tool = tool
-        self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else inf
+        self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else maxsize
         self.fields = read.cache_key_fields
         if self.fields is None and "arguments" not in parts:
             self.fields = tuple(p.partition(".")[2] for p in parts if p.startswith("arguments."))

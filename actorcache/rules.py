@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from actorcache import results
 from actorcache.caller import Caller
 from actorcache.config import Config, ReadConfig, WriteConfig
-from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tag, Tags
+from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tags
 from actorcache.core.entry import Terms
 from actorcache.core.ticket import Ticket
 from actorcache.keys import Keys, NoKeyFields, encode
@@ -35,7 +35,7 @@ class Rule:
         bypass: str = "",
     ) -> None:
         self.tool, self.read, self.write = tool, read, write
-        self.tool_tag = f"tool:{tool}"
+        self._own_tags = (f"tool:{tool}",)
         self.bypass = bypass  # Why a call that is no write is not cached.
         self.keys: Keys | None = None
         self.when = {}
@@ -57,7 +57,7 @@ class Rule:
         self._invalidates = [Template(text, write=True) for text in invalidates or ()]
         self._always = EVERYTHING if invalidates is None else NOTHING
         if self.when:
-            self._always |= Drop(frozenset({self.tool_tag}))
+            self._always |= Drop(frozenset(self._own_tags))
 
     def key(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
         """A read's key, or nothing. This is all that a hit needs."""
@@ -108,20 +108,20 @@ class Rule:
         self, keys: Keys, arguments: Mapping[str, Any], caller: Caller | None, key: bytes
     ) -> Ticket:
         call = key if caller is None else key[: len(key) - len(keys.caller(caller))]
-        tags: list[Tag] = [self.tool_tag, call_tag(call)]
+        tags: Tags = self._own_tags
         if caller is not None and caller.user is not None and keys.by_user:
-            tags.append(user_tag(caller.user))
+            tags += (user_tag(caller.user),)
         late = []
         for template in self._tags:
-            tags.append(template.family_tag)
+            tags += (template.family_tag,)
             pieces = template.bind(arguments)
             if template.late:
                 late.append((template, pieces))
             elif (filled := template.fill(pieces)) is None:
                 return Ticket(self.tool, bypass="unfilled tag")
             else:
-                tags += filled
-        return Ticket(self.tool, key, tuple(tags), self.terms, late_tags=late or None)
+                tags += tuple(filled)
+        return Ticket(self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None)
 
     def _write(self, arguments: Mapping[str, Any]) -> Ticket:
         known, late = self._always, []

@@ -33,7 +33,7 @@ def tag(family: str, value: str) -> Tag:
     return _digest(b"tag", f"{family}:{value}".encode(errors="surrogatepass"))
 
 
-def call_tag(call: bytes) -> Tag:
+def call_tag(call: bytes) -> int:
     """Carried by every caller's entry for one tool and arguments."""
     return _digest(b"call", call)
 

@@ -6,7 +6,7 @@ import os
 import pkgutil
 import platform
 
-from bench import data, suites
+from bench import data, page, suites
 from bench.table import grid, markdown
 
 
@@ -18,6 +18,9 @@ def main() -> None:
     )
     parser.add_argument("suite", nargs="*", help=f"{', '.join(names)} (default: all)")
     parser.add_argument("--data", metavar="FOLDER", help="where the public data sets are")
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/performance.md and its plot"
+    )
     options = parser.parse_args()
     if options.data:
         os.environ[data.VARIABLE] = options.data
@@ -38,8 +41,13 @@ def main() -> None:
         try:
             text = markdown(module.rows()) if hasattr(module, "rows") else grid(module.table())
         except data.Missing as error:
-            text = f"Skipped: it {error}."
+            print(f"\n## {name}\n\nSkipped: it {error}.", flush=True)
+            continue
         print(f"\n## {name}\n\n{text}", flush=True)
+        if options.write:
+            page.update(name, text)
+    if options.write:
+        page.draw()
 
 
 if __name__ == "__main__":

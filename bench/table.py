@@ -66,4 +66,4 @@ def grid(rows: Iterable[list[str]]) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"

@@ -4,12 +4,14 @@ from typing import Any
 
 LOOPS = ("asyncio", "trio")
 TOOL = "search"
+LARGE = "large"  # The query whose answer is 1 MB.
 TTL = 3600
 CAPACITY = 10_000
 
 
 def text(label: str) -> str:
-    return f"{label}: {'a line of what the search found. ' * 61}"[:2000]
+    size = 1_000_000 if label.startswith(LARGE) else 2000
+    return f"{label}: {'a line of what the search found. ' * (size // 32)}"[:size]
 
 
 def one_text(query: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from actorcache.core.state import State
 from actorcache.core.ticket import Stage
 from actorcache.log import log
 
-SLICE = 512  # Entries swept, or messages handled, before other tasks get their turn.
+SLICE = 256  # Entries swept, or messages handled, before other tasks get their turn.
 
 
 class Owner:
@@ -25,7 +25,7 @@ class Owner:
         self.running = False
         # Fresh hits read the index and add themselves here. They may do so only while `open`:
         # that is, while the owner runs and no message that outdates an entry is in the channel.
-        self.hits: deque[Entry] = deque()
+        self.hits: list[Entry] = []
         self.open = False
         self.last_lookup = -inf
         self.post: Callable[[Outbox], None] | None = None  # To the storage's actor.
@@ -185,8 +185,9 @@ class Owner:
                 message.reply()
 
     def _take_hits(self) -> list[Entry]:
-        take = self.hits.popleft  # One at a time, since other threads may be appending.
-        return [take() for _ in range(len(self.hits))]
+        taken = self.hits[:]
+        del self.hits[: len(taken)]  # Other threads may have appended since.
+        return taken
 
     def _wake(self) -> None:
         for ticket in self.state.ready:

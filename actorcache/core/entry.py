@@ -34,6 +34,7 @@ class Entry(Struct, eq=False, gc=False):
     thaw: Callable[[Any], Any]
     size: int
     tags: Tags
+    call: int  # One more tag. Kept apart, it lets a tool's entries share one tuple of the others.
     terms: Terms
     deadline: float
     cost: float  # Seconds that the tool took.
@@ -45,3 +46,17 @@ class Entry(Struct, eq=False, gc=False):
         """When it can no longer be served, even as stale."""
         terms = self.terms
         return self.deadline + max(terms.stale_while_revalidate, terms.stale_if_error)
+
+
+# A number of its own would cost each entry 32 bytes, and few different ones are needed.
+_COSTS: dict[str, float] = {}
+_SIZES: dict[int, int] = {}
+
+
+def shared_cost(seconds: float) -> float:
+    digits = f"{seconds:.3g}"
+    return _COSTS.get(digits) or _COSTS.setdefault(digits, float(digits))
+
+
+def shared_size(size: int) -> int:
+    return _SIZES.setdefault(size, size) if size < 8192 else size

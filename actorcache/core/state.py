@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from actorcache.core.counters import ToolCounters
 from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
-from actorcache.core.entry import Entry, rounded
+from actorcache.core.entry import Entry, shared_cost, shared_size
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.ticket import Fetched, Join, Loaded, Stage, Ticket
 
@@ -57,6 +57,7 @@ class State:
         self._flights: dict[bytes, Ticket] = {}
         self._refreshes: dict[bytes, Ticket] = {}
         self._flushed: deque[Entries] = deque()
+        self._emptied: list[object] = []
 
     # Lookups
 
@@ -221,7 +222,7 @@ class State:
             ticket.key,
             value.data,
             value.thaw,
-            value.size + len(ticket.key),
+            shared_size(value.size + len(ticket.key)),
             ticket.tags if ticket.tags == found.tags else found.tags,
             ticket.call,
             terms,
@@ -249,13 +250,13 @@ class State:
             loaded.key,
             value.data,
             value.thaw,
-            loaded.size,
+            shared_size(loaded.size),
             loaded.tags,
             ticket.call,
             loaded.terms,
             # A late result may have been loaded long ago.
             min(now, ticket.deadline) + loaded.terms.ttl,
-            rounded(now - ticket.started),
+            shared_cost(now - ticket.started),
             ticket.began,
             counters,
         )
@@ -410,12 +411,16 @@ class State:
 
     def sweep(self, now: float, budget: int) -> bool:
         """Free at most `budget` flushed or ended entries. Returns whether more may be left."""
+        if self._emptied:  # Giving back a table that held a million entries is a slice's work.
+            self._emptied.pop()
+            return True
         for _ in range(budget):
             if self._flushed:
                 flushed = self._flushed[0]
                 flushed.remove(next(iter(flushed.index.values())))
                 if not flushed.index:
-                    self._flushed.popleft()
+                    self._emptied += vars(self._flushed.popleft()).values()
+                    return True
             elif (entry := self.entries.timers.pop_ended(now)) is not None:
                 self._remove(entry)
                 entry.counters.expirations += 1
@@ -425,7 +430,7 @@ class State:
 
     @property
     def has_flushed(self) -> bool:
-        return bool(self._flushed)
+        return bool(self._flushed or self._emptied)
 
     def close(self) -> None:
         """Let every waiter run its tool."""

@@ -40,6 +40,7 @@ class Ticket(Struct, eq=False):
     key: bytes = b""
     tags: Tags = ()
     terms: Terms = NO_TERMS
+    call: int = 0
     bypass: str = ""
     drop: Drop = NOTHING  # The most that a write can change.
     late_tags: Any = None  # Tags that only the result can fill.
@@ -62,6 +63,11 @@ class Ticket(Struct, eq=False):
     deadline: float = 0.0
     waiters: "OrderedDict[Ticket, None] | None" = None  # A leader and its waiters share this.
     stored: bool = False
+
+    @property
+    def all_tags(self) -> Tags | None:
+        """A read's, or None while some of them await its result."""
+        return None if self.late_tags else (*self.tags, self.call)
 
     def __repr__(self) -> str:
         return f"<Ticket for {self.tool!r}>"

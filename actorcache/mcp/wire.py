@@ -68,11 +68,13 @@ def fields(data: Raw) -> dict[str, Any] | None:
 
 def id_key(id: Raw) -> Hashable:
     """Equal for ids that are equal as JSON, however they are written."""
+    if (text := bytes(id)).isdigit() and len(text) < 20:
+        return int(text)
     try:
-        value = json.loads(bytes(id))
+        value = json.loads(text)
     except UNREADABLE:
-        return bytes(id)
-    return value if isinstance(value, str | int | float) else bytes(id)
+        return text
+    return value if isinstance(value, str | int | float) else text
 
 
 def with_member(data: Raw, name: str, value: Any) -> Raw:

@@ -241,7 +241,10 @@ class StorageActor:
             if entry.size > MAX_RECORD or (data := formats.write_record(entry)) is None:
                 puts.append(Put(key, [], 0, 0, b""))
                 continue
-            tags = [*map(formats.tag_text, set(entry.tags)), formats.rules_tag(self._rules)]
+            tags = [
+                *map(formats.tag_text, {*entry.tags, entry.call}),
+                formats.rules_tag(self._rules),
+            ]
             age = now - entry.deadline + entry.terms.ttl
             puts.append(Put(key, tags, age, entry.end - now, data))
             if (size := size + len(data)) > MAX_RECORD:
@@ -285,7 +288,7 @@ class StorageActor:
         if found.leased_at is None:
             if get.lease and (found.data is None or found.age >= get.fresh):
                 self._leases[ticket] = get.key
-        elif not self._journal.touched(None if ticket.late_tags else ticket.tags, found.leased_at):
+        elif not self._journal.touched(ticket.all_tags, found.leased_at):
             if ticket.join is Join.WAIT:
                 self._parked.append(ticket)
             else:
@@ -293,7 +296,7 @@ class StorageActor:
             return
         fetched, born = None, asked - found.age
         if record is not None:
-            fetched = Fetched(record.value, record.tags, born, record.ttl, record.cost)
+            fetched = Fetched(record.value, record.others, born, record.ttl, record.cost)
         self._owner.send(m.Fetch(ticket, fetched))
 
     def _key(self, read: Ticket | Entry) -> str:

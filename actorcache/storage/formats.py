@@ -27,9 +27,14 @@ class Record(Struct, array_like=True):
 
     form: int
     data: Any
-    tags: tuple[Tag, ...]
+    tags: tuple[Tag, ...]  # The tool's, the call's, and the rest.
     ttl: float
     cost: float
+
+    @property
+    def others(self) -> tuple[Tag, ...]:
+        """Its tags but the call's."""
+        return self.tags[:1] + self.tags[2:]
 
     @property
     def value(self) -> Value:
@@ -52,8 +57,9 @@ def write_record(entry: Entry) -> bytes | None:
         form, data = (_JSON, bytes(entry.data)) if type(entry.data) is Raw else (_ATOM, entry.data)
     else:
         return None
+    tags = (entry.tags[0], entry.call, *entry.tags[1:])
     try:
-        body = _pack(Record(form, data, entry.tags, entry.terms.ttl, entry.cost))
+        body = _pack(Record(form, data, tags, entry.terms.ttl, entry.cost))
     except ValueError:  # A lone surrogate in a tool's name.
         return None
     return b"%c%b%b" % (VERSION, crc32(body).to_bytes(4), body)

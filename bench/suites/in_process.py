@@ -180,7 +180,7 @@ def steps() -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     decorator = {"decorator": ours.decorator}
-    hit_target = {"async-lru": ratio_at_most(2)}
+    hit_target = {"async-lru": ratio_at_most(1.5), "aiocache": ratio_at_most(1 / 3)}
     yield from through_adapters("hit", hits, one_text, WAYS, hit_target)
     yield from through_adapters("hit, many fields", hits, many_fields, decorator, hit_target)
     for work, callers, target in ("1 caller", 1, None), ("100 callers", 100, ratio_at_most(1)):

@@ -24,7 +24,7 @@ def rows() -> Iterator[Row]:
             client.search("works", run=1)
         return seconds
 
-    times = interleave({name: partial(start, name) for name in CONTENDERS}, rounds=3)
+    times = interleave({name: partial(start, name) for name in CONTENDERS}, rounds=5)
     yield from compare("start to tool list", times, "s", {ALONE: adds_at_most(0.3, "s")})
     memory = {name: statistics.median(values) for name, values in sizes.items()}
     yield from compare("RSS when empty", memory, "MiB", {"bare relay": at_most(50, "MiB")})

@@ -11,7 +11,7 @@ from bench.client import Client, Command, connect
 from bench.peers import fastmcp, relay, sdk_server, toolcall_cache
 from bench.rounds import interleave
 from bench.table import Row, Target, ratio_at_most
-from bench.workload import LOOPS
+from bench.workload import LARGE, LOOPS
 
 ALONE = "SDK server alone"
 PEERS: dict[str, Command] = {
@@ -21,7 +21,11 @@ PEERS: dict[str, Command] = {
     ALONE: sdk_server.command,
 }
 CONTENDERS = PEERS | {loop: partial(ours.command, loop=loop) for loop in LOOPS}
-HIT_TARGETS = {"toolcall-cache": ratio_at_most(1 / 2), "FastMCP": ratio_at_most(1 / 10)}
+HIT_TARGETS = {
+    "toolcall-cache": ratio_at_most(1 / 4),
+    "FastMCP": ratio_at_most(1 / 20),
+    "bare relay": ratio_at_most(2),
+}
 MISS_TARGETS = {ALONE: ratio_at_most(1.25)}
 
 
@@ -29,6 +33,11 @@ def repeats(client: Client, *, cached: bool) -> Callable[[], float]:
     client.search("again", run=1)
     runs = itertools.repeat(1) if cached else itertools.count(2)
     return lambda: statistics.median(client.search("again", run=next(runs)) for _ in range(21))
+
+
+def large(client: Client) -> Callable[[], float]:
+    client.search(LARGE, run=1)
+    return lambda: statistics.median(client.search(LARGE, run=1) for _ in range(3))
 
 
 def misses(client: Client, *, cached: bool) -> Callable[[], float]:
@@ -53,6 +62,10 @@ def rows() -> Iterator[Row]:
                 rounds=50,
             )
             yield from compare(work, times, "µs", targets)
+        caches = {name: large(clients[name]) for name in (*LOOPS, "toolcall-cache", "bare relay")}
+        times = interleave(caches, rounds=15)
+        for peer in "toolcall-cache", "bare relay":
+            yield Row(f"hit, 1 MB, {LOOPS[0]}", times[LOOPS[0]], peer, times[peer], "ms")
 
 
 def compare(
