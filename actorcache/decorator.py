@@ -102,7 +102,7 @@ class Functions:
         user: str | None,
     ) -> Drop:
         """The entries that match all that is given."""
-        within: list[Tag] = [] if user is None else [user_tag(user)]
+        within: list[Tag] = [] if user is None else [user_tag(str(user))]
         if arguments is not None and (tool is None or tags is not None or is_glob(tool)):
             raise TypeError("arguments= needs tool= with one tool's name, and no tags=")
         if tags is not None:

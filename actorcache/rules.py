@@ -110,7 +110,7 @@ class Rule:
         call = key if caller is None else key[: len(key) - len(keys.caller(caller))]
         tags: Tags = self._own_tags
         if caller is not None and caller.user is not None and keys.by_user:
-            tags += (user_tag(caller.user),)
+            tags += (user_tag(str(caller.user)),)
         late = []
         for template in self._tags:
             tags += (template.family_tag,)

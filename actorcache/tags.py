@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import product
 from math import prod
@@ -38,8 +39,9 @@ def call_tag(call: bytes) -> int:
     return _digest(b"call", call)
 
 
-def user_tag(user: object) -> Tag:
-    return _digest(b"user", str(user).encode(errors="surrogatepass"))
+@lru_cache(1024)  # A user's entries then share one object.
+def user_tag(user: str) -> Tag:
+    return _digest(b"user", user.encode(errors="surrogatepass"))
 
 
 def is_glob(name: str) -> bool:

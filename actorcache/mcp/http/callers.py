@@ -113,7 +113,7 @@ class Callers:
 
     async def revoke(self, origin: Origin) -> None:
         self._accepted.pop(origin.credentials, None)
-        await self._engine.invalidate(Drop(frozenset({user_tag(origin.user)})))
+        await self._engine.invalidate(Drop(frozenset({user_tag(str(origin.user))})))
 
     def missed(self, call: Call, seen: Seen) -> None:
         """Warn of a header or `_meta` key that alone keeps equal calls from hitting."""
