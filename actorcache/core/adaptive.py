@@ -19,15 +19,16 @@ from actorcache.core.entry import Entry
 from actorcache.core.history import History
 from actorcache.core.ladder import Ladder
 
-_HALF_LIFE = 16  # Of a use: this many uses for each entry held.
+_HALF_LIFE = 12  # Of a use: this many uses of the cache for each entry in it.
 _RUNGS = 4  # For each doubling of worth.
-_DOUBT = 0.5  # The part of its latest use that does not count for a candidate.
-_MARGIN = 0.1  # "A little more room", as a share of the entries.
-_STEP = 1.0  # Entries by which one miss moves the border.
-_NOISE = 1.0  # Weights within a factor of 2 of the usual one count as equal.
 _FREE = 0.001  # Seconds under which costs count as equal.
-_START = 0.1
-_EDGE = 0.0
+_NOISE = 1.0  # Measured costs vary, so weights within a factor of 2 of the usual one are equal.
+
+_MARGIN = 0.25  # "A little more room", as a share of the entries.
+_STEP = 2.0  # Entries by which a miss of the usual weight moves the border.
+_WIDEST = 0.99  # An empty ladder would evict nothing, and so could never win room back.
+_PATIENCE = 4  # Turnovers of the cache without such a miss, after which the window shrinks...
+_RETREAT = 0.1  # ...by this many entries for each one that it evicts.
 
 
 class _Record(Struct, gc=False):
@@ -45,12 +46,12 @@ class Adaptive:
         self._window: OrderedDict[bytes, _Record] = OrderedDict()
         self._ladder = Ladder()
         self._history = History()
-        self._share = _START  # Of the entries, for the window.
+        self._share = 0.1  # Of the entries, for the window.
         self._now = 0.0  # In half-lives.
-        self._left_window = self._left_ladder = 0
+        self._left_window = self._left_ladder = self._widened_at = 0
         self._bytes = 0
         self._added = 0
-        self._usual_cost = self._usual_size = 0.0
+        self._usual = 0.0  # A running mean of the weights.
 
     def add(self, entry: Entry) -> None:
         key, window = entry.key, self._window
@@ -58,11 +59,11 @@ class Adaptive:
         self._bytes += entry.size
         self._now += 1 / (_HALF_LIFE * count)
         record = self._records[key] = window[key] = _Record(self._now, self._weigh(entry, count))
-        self._history.fit(count)
         if (past := self._history.get(key)) is not None:
             standing, mark = past
             record.standing = self._used(standing)
-            self._move_border(mark, record.weight, count)
+            if mark:
+                self._regret(mark, record.weight)
         for _ in range(2):  # One more than came in, so that the window can shrink.
             if len(window) <= max(1.0, self._share * count):
                 break
@@ -88,16 +89,18 @@ class Adaptive:
             del self._window[key]
         else:
             self._ladder.remove(key, record.rank)
+        self._history.grow(len(self._records))
         self._history.put(key, record.standing, record.mark)
 
     def victim(self) -> Entry:
         """The entry to remove next. The caller must remove it."""
-        window, lowest = self._window, self._ladder.lowest()
-        if lowest is None or len(window) + 1 > max(1.0, self._share * len(self._records)):
-            key, candidate = next(iter(window.items()))
+        count, lowest = len(self._records), self._ladder.lowest()
+        if lowest is None or len(self._window) + 1 > max(1.0, self._share * count):
+            key, candidate = next(iter(self._window.items()))
             if lowest is None or not self._beats(candidate, self._records[lowest]):
-                self._left_window += 1
-                candidate.mark = self._left_window
+                candidate.mark = self._left_window = self._left_window + 1
+                if self._left_window > self._widened_at + _PATIENCE * count:
+                    self._widen(-_RETREAT)
                 return self._index[key]
             self._promote(key, candidate)
         self._left_ladder += 1
@@ -108,12 +111,11 @@ class Adaptive:
         return self._now + log2(1 + 2 ** (standing - self._now))
 
     def _beats(self, candidate: _Record, holder: _Record) -> bool:
-        uses = 2 ** (candidate.standing - self._now)
-        uses = max(uses - _DOUBT, uses / 16)
-        return (
-            self._now + log2(uses or 1e-300) + candidate.weight
-            > holder.standing + holder.weight + _EDGE
-        )
+        # Every candidate has just been used. If that use counted, a loop would evict each key
+        # before its turn. A little is left, so that a new key can win by its weight.
+        earlier = max(1 - 2 ** min(0.0, self._now - candidate.standing), 1 / 16)
+        worth = candidate.standing + log2(earlier) + candidate.weight
+        return worth > holder.standing + holder.weight
 
     def _promote(self, key: bytes, record: _Record) -> None:
         del self._window[key]
@@ -121,19 +123,23 @@ class Adaptive:
         record.rank = floor((record.standing + record.weight) * _RUNGS)
         self._ladder.add(key, record.rank)
 
-    def _move_border(self, mark: int, weight: float, count: int) -> None:
+    def _regret(self, mark: int, weight: float) -> None:
+        """An evicted key is back."""
         since = self._left_window - mark if mark > 0 else self._left_ladder + mark
-        if mark and since <= _MARGIN * count:
-            step = _STEP * 2 ** min(weight, 3.0) / count
-            self._share = min(1.0, max(0.0, self._share + (step if mark > 0 else -step)))
+        if since <= _MARGIN * len(self._records):
+            step = _STEP * 2 ** min(weight - self._usual, 3.0)
+            self._widen(step if mark > 0 else -step)
+            if mark > 0:
+                self._widened_at = self._left_window
+
+    def _widen(self, entries: float) -> None:
+        self._share = min(_WIDEST, max(0.0, self._share + entries / len(self._records)))
 
     def _weigh(self, entry: Entry, count: int) -> float:
-        cost, size = log2(max(entry.cost, _FREE)), log2(entry.size or 1)
-        self._added += 1
-        pace = 1 / min(self._added, 16 * count)
-        self._usual_cost += (cost - self._usual_cost) * pace
-        self._usual_size += (size - self._usual_size) * pace
-        weight = cost - self._usual_cost
+        weight = log2(max(entry.cost, _FREE))
         if self._bytes * self._max_entries > count * self._max_bytes:
-            weight -= size - self._usual_size
-        return weight - max(-_NOISE, min(_NOISE, weight))
+            # Size counts in even shares of max_bytes, so weights agree where both limits bind.
+            weight -= log2((entry.size or 1) * self._max_entries) - log2(self._max_bytes)
+        self._added += 1
+        self._usual += (weight - self._usual) / min(self._added, _HALF_LIFE * count)
+        return weight - max(-_NOISE, min(_NOISE, weight - self._usual))

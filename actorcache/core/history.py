@@ -18,9 +18,9 @@ class History:
         self._table = bytearray(_SLOTS_PER_ENTRY * _SLOT.size)
         self.slots = _SLOTS_PER_ENTRY
 
-    def fit(self, entries: int) -> None:
-        """Grow in proportion to the most entries that the cache has held."""
-        while self.slots < entries * _SLOTS_PER_ENTRY:
+    def grow(self, entries: int) -> None:
+        """Take one step towards the size that suits a cache of so many entries."""
+        if self.slots < entries * _SLOTS_PER_ENTRY:
             twin = (self.slots - (1 << self.slots.bit_length() - 1)) * _SLOT.size
             self._table += self._table[twin : twin + _SLOTS_PER_ENTRY * _SLOT.size]
             self.slots += _SLOTS_PER_ENTRY
