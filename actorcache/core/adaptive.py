@@ -25,10 +25,10 @@ _FREE = 0.001  # Seconds under which costs count as equal.
 _NOISE = 1.0  # Measured costs vary, so weights within a factor of 2 of the usual one are equal.
 
 _MARGIN = 0.25  # "A little more room", as a share of the entries.
-_STEP = 2.0  # Entries by which a miss of the usual weight moves the border.
+_STEP = 2.0  # Entries by which such a miss moves the border.
 _WIDEST = 0.99  # An empty ladder would evict nothing, and so could never win room back.
-_PATIENCE = 4  # Turnovers of the cache without such a miss, after which the window shrinks...
-_RETREAT = 0.1  # ...by this many entries for each one that it evicts.
+_PATIENCE = 4  # Turnovers of the cache in which the window never grew, after which it shrinks
+_RETREAT = 0.1  # by this many entries for each one that it evicts.
 
 
 class _Record(Struct, gc=False):
@@ -63,7 +63,7 @@ class Adaptive:
             standing, mark = past
             record.standing = self._used(standing)
             if mark:
-                self._regret(mark, record.weight)
+                self._regret(mark)
         for _ in range(2):  # One more than came in, so that the window can shrink.
             if len(window) <= max(1.0, self._share * count):
                 break
@@ -123,12 +123,14 @@ class Adaptive:
         record.rank = floor((record.standing + record.weight) * _RUNGS)
         self._ladder.add(key, record.rank)
 
-    def _regret(self, mark: int, weight: float) -> None:
-        """An evicted key is back."""
+    def _regret(self, mark: int) -> None:
+        """An evicted key is back.
+
+        Its weight is left out: heavy keys leave by the ladder, and would shut a window they need.
+        """
         since = self._left_window - mark if mark > 0 else self._left_ladder + mark
         if since <= _MARGIN * len(self._records):
-            step = _STEP * 2 ** min(weight - self._usual, 3.0)
-            self._widen(step if mark > 0 else -step)
+            self._widen(_STEP if mark > 0 else -_STEP)
             if mark > 0:
                 self._widened_at = self._left_window
 

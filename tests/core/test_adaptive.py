@@ -52,6 +52,16 @@ def test_it_spends_a_quarter_less_time_upstream_than_lru():
     assert ours < 0.75 * lru
 
 
+def test_costs_do_no_harm_where_only_recency_matters():
+    trace = simulator.recent(LENGTH, ENTRIES)
+    cost = simulator.costs(trace).get
+    ours, lru = (
+        sum(map(cost, simulator.core(trace, eviction, ENTRIES, cost=cost)))
+        for eviction in ("adaptive", "lru")
+    )
+    assert ours < 1.02 * lru
+
+
 def test_slow_answers_outlast_quick_ones_that_come_later():
     slow = list(range(50))
     trace = slow + list(range(1000, 1500)) * 2 + slow
