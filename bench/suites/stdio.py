@@ -62,10 +62,10 @@ def rows() -> Iterator[Row]:
                 rounds=50,
             )
             yield from compare(work, times, "µs", targets)
-        caches = {name: large(clients[name]) for name in (*LOOPS, "toolcall-cache", "bare relay")}
+        caches = {name: large(clients[name]) for name in (*LOOPS, "bare relay")}
         times = interleave(caches, rounds=15)
-        for peer in "toolcall-cache", "bare relay":
-            yield Row(f"hit, 1 MB, {LOOPS[0]}", times[LOOPS[0]], peer, times[peer], "ms")
+        for loop in LOOPS:
+            yield Row(f"hit, 1 MB, {loop}", times[loop], "bare relay", times["bare relay"], "ms")
 
 
 def compare(
