@@ -9,6 +9,9 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet --disable-pip-version-check
 RUNNER = $(BIN)/python
 
+# Tests start many processes, which should not each compile the package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test coverage lint
 
 demo: $(DEMO_VENV)/.installed

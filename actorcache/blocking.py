@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar
 
 from anyio import to_thread
 
@@ -15,27 +15,27 @@ from actorcache.caller import Caller
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.core.ticket import Join, Ticket
-from actorcache.decorator import Declared, Functions, ReadOptions
-from actorcache.engine import Engine, Hit, checked, loading
+from actorcache.decorator import Declared, Decorators
+from actorcache.engine import Hit, checked, loading
 from actorcache.metrics import Snapshot
 from actorcache.results import Outcome
 from actorcache.rules import Rule
 from actorcache.threaded import Threaded
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 
-class BlockingToolCache:
+class BlockingToolCache(Decorators):
     """`ToolCache` without `await`, for any number of threads. It runs inside `with`.
 
     The owner has a thread of its own. Tools run on the caller's, and a hit never leaves it.
     """
 
+    _is_async = False
+
     def __init__(self, config: Config | None = None, *, clock: Clock = system_clock) -> None:
-        self._engine = Engine(Config() if config is None else config, clock)
+        super().__init__(config, clock=clock)
         self._thread = Threaded(self._engine)
-        self._functions = Functions(self._engine.rules)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -90,7 +90,7 @@ class BlockingToolCache:
         user: str | None = None,
     ) -> int:
         """See `ToolCache.invalidate`."""
-        drop = self._functions.select(tool, arguments, tags, user)
+        drop = self._select(tool, arguments, tags, user)
         return self._thread.call(self._engine.invalidate(drop)) or 0
 
     def snapshot(self) -> Snapshot:
@@ -121,25 +121,6 @@ class BlockingToolCache:
             yield read()
         finally:
             following.cancel()
-
-    @overload
-    def cached(self, function: F, /) -> F: ...
-    @overload
-    def cached(self, /, **options: Unpack[ReadOptions]) -> Callable[[F], F]: ...
-    def cached(self, function: Any = None, /, **options: Unpack[ReadOptions]) -> Any:
-        """See `ToolCache.cached`."""
-        if function is None:
-            return partial(self.cached, **options)
-        return self._wrap(self._functions.declare(function, options, read=True, is_async=False))
-
-    def writes(
-        self, *, invalidates: Iterable[str] | None = None, name: str | None = None
-    ) -> Callable[[F], F]:
-        """See `ToolCache.writes`."""
-        options = ReadOptions(invalidates=invalidates, name=name)
-        return lambda function: self._wrap(
-            self._functions.declare(function, options, read=False, is_async=False)
-        )
 
     def _wrap(self, declared: Declared) -> Any:
         @wraps(declared.function)

@@ -3,30 +3,25 @@
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from functools import partial, wraps
-from typing import Any, Self, TypeVar, Unpack, overload
+from functools import wraps
+from typing import Any, Self, TypeVar
 
 from actorcache.caller import Caller
-from actorcache.clock import Clock, system_clock
-from actorcache.config import Config
 from actorcache.core.ticket import Join, Ticket
-from actorcache.decorator import Declared, Functions, ReadOptions
-from actorcache.engine import BATCH, Engine, Hit, checked
+from actorcache.decorator import Declared, Decorators
+from actorcache.engine import BATCH, Hit, checked
 from actorcache.metrics import Snapshot
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 
-class ToolCache:
+class ToolCache(Decorators):
     """A cache for tool calls. It runs inside `async with`; outside, calls pass through.
 
     `clock` returns seconds and never goes back. Pass your own to test expiry without sleeping.
     """
 
-    def __init__(self, config: Config | None = None, *, clock: Clock = system_clock) -> None:
-        self._engine = Engine(Config() if config is None else config, clock)
-        self._functions = Functions(self._engine.rules)
+    _is_async = True
 
     async def __aenter__(self) -> Self:
         await self._engine.start()
@@ -109,7 +104,7 @@ class ToolCache:
         An entry matches `tags` if it carries any of them. With nothing given, everything goes.
         It takes effect even if it is cancelled.
         """
-        return await self._engine.invalidate(self._functions.select(tool, arguments, tags, user))
+        return await self._engine.invalidate(self._select(tool, arguments, tags, user))
 
     async def snapshot(self) -> Snapshot:
         """The metrics, with every call so far counted."""
@@ -120,25 +115,6 @@ class ToolCache:
         """A snapshot now and at each tick, until the cache closes. A slow reader skips some."""
         with self._engine.ticker.subscribe(await self.snapshot()) as snapshots:
             yield snapshots
-
-    @overload
-    def cached(self, function: F, /) -> F: ...
-    @overload
-    def cached(self, /, **options: Unpack[ReadOptions]) -> Callable[[F], F]: ...
-    def cached(self, function: Any = None, /, **options: Unpack[ReadOptions]) -> Any:
-        """Cache an async function. Options override the config's rule for a tool of its name."""
-        if function is None:
-            return partial(self.cached, **options)
-        return self._wrap(self._functions.declare(function, options, read=True, is_async=True))
-
-    def writes(
-        self, *, invalidates: Iterable[str] | None = None, name: str | None = None
-    ) -> Callable[[F], F]:
-        """Declare an async function a write. With no tags here or in the config, it drops all."""
-        options = ReadOptions(invalidates=invalidates, name=name)
-        return lambda function: self._wrap(
-            self._functions.declare(function, options, read=False, is_async=True)
-        )
 
     def _wrap(self, declared: Declared) -> Any:
         engine, function, rule, bind = self._engine, declared.function, declared.rule, declared.bind

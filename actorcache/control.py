@@ -15,6 +15,7 @@ import anyio
 from msgspec import DecodeError, Struct, json
 
 from actorcache.engine import Engine
+from actorcache.selection import select
 
 VERSION = 1
 PATIENCE = 2.0  # Seconds after which a silent proxy counts as frozen.
@@ -233,9 +234,7 @@ async def _answer(lines: _Lines, engine: Engine, label: str) -> None:
     if request.version != VERSION:
         raise ValueError(f"this proxy speaks version {VERSION}")
     if request.command == "clear":
-        from actorcache.decorator import Functions
-
-        drop = Functions(engine.rules).select(request.tool, None, request.tags, None)
+        drop = select(request.tool, request.tags)
         await lines.send(Reply(VERSION, label, dropped=await engine.invalidate(drop)))
     elif request.command in ("stats", "watch"):
         interval = engine.config.metrics.interval

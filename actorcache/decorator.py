@@ -2,19 +2,23 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from secrets import token_bytes
-from typing import Any, Literal, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict, TypeVar, Unpack, overload
 
 from actorcache.caller import Caller, Origin
-from actorcache.core.drops import EVERYTHING, Drop, Tag
-from actorcache.engine import Hit
-from actorcache.rules import Rule, Rules
-from actorcache.tags import call_tag, is_glob, named, user_tag
+from actorcache.clock import Clock, system_clock
+from actorcache.config import Config
+from actorcache.core.drops import Drop
+from actorcache.engine import Engine, Hit
+from actorcache.rules import Rule
+from actorcache.selection import select
 
+F = TypeVar("F", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
 _instances: dict[int, bytes] = {}
 
@@ -67,62 +71,68 @@ class Declared:
         return self.bind(*[None] * self._is_method, **arguments)
 
 
-class Functions:
-    """The functions that one cache has decorated."""
+class Decorators(ABC):
+    """What the two caches share: `cached`, `writes`, and the functions that those have declared."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    _is_async: ClassVar[bool]
+
+    def __init__(self, config: Config | None = None, *, clock: Clock = system_clock) -> None:
+        if not isinstance(config, Config | None):
+            raise TypeError(f"config must be a Config, not a {type(config).__name__}")
+        self._engine = Engine(Config() if config is None else config, clock)
         self._paths: set[str] = set()
         self._declared: dict[str, weakref.WeakSet[Declared]] = {}
 
-    def declare(
-        self, function: Any, options: ReadOptions, *, read: bool, is_async: bool
-    ) -> Declared:
+    @overload
+    def cached(self, function: F, /) -> F: ...
+    @overload
+    def cached(self, /, **options: Unpack[ReadOptions]) -> Callable[[F], F]: ...
+    def cached(self, function: Any = None, /, **options: Unpack[ReadOptions]) -> Any:
+        """Cache a function. Options override the config's rule for a tool of its name."""
+        if function is None:
+            return partial(self.cached, **options)
+        return self._wrap(self._declare(function, options, read=True))
+
+    def writes(
+        self, *, invalidates: Iterable[str] | None = None, name: str | None = None
+    ) -> Callable[[F], F]:
+        """Declare a function a write. With no tags here or in the config, it drops everything."""
+        options = ReadOptions(invalidates=invalidates, name=name)
+        return lambda function: self._wrap(self._declare(function, options, read=False))
+
+    @abstractmethod
+    def _wrap(self, declared: Declared) -> Any: ...
+
+    def _declare(self, function: Any, options: ReadOptions, *, read: bool) -> Declared:
         if not callable(function):
             raise TypeError("cached() takes its options by name, as in cached(ttl=60)")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__name__} is a generator, which has no result to cache")
-        if inspect.iscoroutinefunction(function) and not is_async:
+        if inspect.iscoroutinefunction(function) and not self._is_async:
             raise TypeError(f"{function!r} is async; decorate it with a ToolCache")
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         name = given.pop("name", None) or getattr(function, "__name__", type(function).__name__)
         caller, invalidates = given.pop("caller", None), given.pop("invalidates", None)
         if "ttl" in given:
             given["ttl_seconds"] = given.pop("ttl")
-        rule = self._rules.declare(name, given if read else None, invalidates)
+        rule = self._engine.rules.declare(name, given if read else None, invalidates)
         declared = Declared(function, rule, self._identify(function), caller)
         self._declared.setdefault(name, weakref.WeakSet()).add(declared)
         return declared
 
-    def select(
+    def _select(
         self,
         tool: str | None,
         arguments: Mapping[str, Any] | None,
         tags: Iterable[str] | None,
         user: str | None,
     ) -> Drop:
-        """The entries that match all that is given."""
-        within: list[Tag] = [] if user is None else [user_tag(str(user))]
-        if arguments is not None and (tool is None or tags is not None or is_glob(tool)):
-            raise TypeError("arguments= needs tool= with one tool's name, and no tags=")
-        if tags is not None:
-            if tool is not None and is_glob(tool):
-                raise TypeError("tags= goes with one tool's name, not with a glob")
-            within += [] if tool is None else [f"tool:{tool}"]
-            drop = named([tags] if isinstance(tags, str) else tags)
-        elif tool is not None:
-            drop = named([f"tool:{tool}"])
-            # Arguments that make no key leave the whole tool to go.
-            with suppress(Exception):
-                drop = drop if arguments is None else Drop(self._calls(tool, arguments))
-        else:
-            return Drop(frozenset(within)) if within else EVERYTHING
-        return Drop(drop.tags, drop.globs, tuple(within))
+        def calls(tool: Any, given: Mapping[str, Any]) -> Iterator[tuple[Rule, Mapping[str, Any]]]:
+            yield self._engine.rules[tool, True], given
+            for declared in tuple(self._declared.get(tool, ())):
+                yield declared.rule, declared.with_defaults(given)
 
-    def _calls(self, tool: str, arguments: Mapping[str, Any]) -> frozenset[Tag]:
-        calls = [(self._rules[tool, True], arguments)]
-        calls += [(f.rule, f.with_defaults(arguments)) for f in self._declared.get(tool, ())]
-        return frozenset(call_tag(rule.keys.call(a, None)) for rule, a in calls if rule.keys)
+        return select(tool, tags, user, None if arguments is None else calls(tool, arguments))
 
     def _identify(self, function: Any) -> bytes:
         module = getattr(function, "__module__", "")

@@ -247,9 +247,9 @@ class Engine:
         Unless `unknown` says whether the call may yet land, the `error` that ended it does.
         """
         error = error if unknown is None else None
-        cancelled = _is_cancellation(error)
+        cancelled = results.is_cancellation(error)
         if ticket.bypass:
-            unknown = unknown or cancelled or _is_silence(error)
+            unknown = unknown or cancelled or results.is_silence(error)
             self._settle(
                 ticket, m.Doubt(ticket, self.clock()) if unknown else m.Commit(ticket, ticket.drop)
             )
@@ -352,26 +352,3 @@ def checked(ticket: Ticket) -> Ticket:
     if not isinstance(ticket, Ticket):
         raise TypeError(f"expected a Ticket from lookup(), not a {type(ticket).__name__}")
     return ticket
-
-
-def _is_cancellation(error: BaseException | None) -> bool:
-    return error is not None and not isinstance(error, Exception)
-
-
-def _is_silence(error: BaseException | None) -> bool:
-    """Whether an error means that no answer came, rather than that the tool refused.
-
-    Each client library has classes of its own for that, so this goes by their names.
-    """
-    seen = 0
-    while error is not None and (seen := seen + 1) < 10:
-        if isinstance(error, BaseExceptionGroup):
-            return any(map(_is_silence, error.exceptions))
-        names = " ".join(kind.__name__ for kind in type(error).__mro__)
-        if any(word in names for word in _SILENCES) and "Refused" not in names:
-            return True
-        error = error.__cause__
-    return False
-
-
-_SILENCES = ("Timeout", "TooSlow", "ConnectionError", "Disconnected", "ReadError", "RemoteProtocol")

@@ -16,10 +16,10 @@ from msgspec import msgpack
 from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig
 from actorcache.paths import ABSENT, child
+from actorcache.values import ATOMS
 
 # Exact only for text and bytes, and plain mappings of them.
 encode_flat = msgpack.Encoder(order="sorted").encode
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _NOBODY = encode_flat((None, None, None, b"", b"", None))
 
 
@@ -60,7 +60,7 @@ class Keys:
         if not self._whole or type(fields) is not dict:
             fields = self._select(arguments, caller)
         for value in fields.values():
-            if type(value) not in _ATOMS:
+            if type(value) not in ATOMS:
                 fields = _canonical(fields)
                 break
         try:
@@ -108,7 +108,7 @@ class Keys:
 def encode(parts: tuple[Any, ...]) -> bytes:
     """Bytes that differ whenever the parts do, in value or in type."""
     for part in parts:
-        if type(part) not in _ATOMS:
+        if type(part) not in ATOMS:
             break
     else:
         try:
@@ -157,7 +157,7 @@ def _canonical(value: Any) -> Any:
         return value
     if kind is int and not -(2**63) <= value < 2**64:
         return _marked(kind, hex(value))
-    if kind in _ATOMS:
+    if kind in ATOMS:
         return value
     if kind is list:
         return [_canonical(item) for item in value]

@@ -1,4 +1,4 @@
-"""What a result says of its call, for results in MCP's shape and in any other."""
+"""What a result, in MCP's shape or any other, or an exception says of its call."""
 
 import json
 from collections.abc import Callable
@@ -48,11 +48,9 @@ def outcome(result: Any) -> Outcome:
         return Outcome.TASK if kind == "task" else Outcome.INCOMPLETE
     if task is not None and _either(task, "taskId", "task_id") is not ABSENT:
         # A to-do list's tool may well return a task with an id, but not with MCP's `ttl`.
-        return Outcome.TASK if child(task, "ttl") is not ABSENT or type(result) is Raw else _ANSWER
-    return _ANSWER
-
-
-_ANSWER = Outcome.ANSWER
+        if child(task, "ttl") is not ABSENT or type(result) is Raw:
+            return Outcome.TASK
+    return Outcome.ANSWER
 
 
 def sources(result: Any) -> list[Any]:
@@ -94,3 +92,26 @@ def _parse(text: Any) -> Any:
         return json.loads(bytes(text) if type(text) is Raw else text)
     except (TypeError, ValueError, RecursionError):
         return ABSENT
+
+
+def is_cancellation(error: BaseException | None) -> bool:
+    return error is not None and not isinstance(error, Exception)
+
+
+def is_silence(error: BaseException | None) -> bool:
+    """Whether an error means that no answer came, rather than that the tool refused.
+
+    Each client library has classes of its own for that, so this goes by their names.
+    """
+    seen = 0
+    while error is not None and (seen := seen + 1) < 10:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(is_silence, error.exceptions))
+        names = " ".join(kind.__name__ for kind in type(error).__mro__)
+        if any(word in names for word in _SILENCES) and "Refused" not in names:
+            return True
+        error = error.__cause__
+    return False
+
+
+_SILENCES = ("Timeout", "TooSlow", "ConnectionError", "Disconnected", "ReadError", "RemoteProtocol")

@@ -195,6 +195,8 @@ class Rules(dict[Any, Rule]):
         return Rule(tool, config, merged, write or self._unlisted())
 
     def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
+        if not isinstance(tool, str):
+            raise TypeError(f"a tool's name must be text, not a {type(tool).__name__}")
         config, names = self._config, [tool] if alias is None else [tool, alias]
         write = _find(config.writing_tools, names)
         read = _exact(config.cacheable_tools, names)

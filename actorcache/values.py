@@ -7,7 +7,8 @@ from msgspec import Raw, msgpack
 
 from actorcache.core.entry import Value
 
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+MAX_DEPTH = 200
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _pack = msgpack.Encoder().encode
 unpack = msgpack.Decoder().decode
 
@@ -21,7 +22,7 @@ def freeze(result: Any) -> Value | None:
     try:
         if type(result) is Raw:
             return Value(result.copy(), same, len(result))
-        if type(result) in _ATOMS:
+        if type(result) in ATOMS:
             return Value(result, same, len(_pack(result)))
         if _is_plain(result):
             data = _pack(result)
@@ -33,16 +34,18 @@ def freeze(result: Any) -> Value | None:
         return None
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    if depth > MAX_DEPTH:
+        raise RecursionError  # Or a hit might, from deeper in the stack than this.
     if type(value) is dict:
         for name in value:
-            if type(name) not in _ATOMS:
+            if type(name) not in ATOMS:
                 return False
         value = value.values()
     elif type(value) is not list:
         return False
     for item in value:  # noqa: SIM110 - half the time of all()
-        if type(item) not in _ATOMS and not _is_plain(item):
+        if type(item) not in ATOMS and not _is_plain(item, depth + 1):
             return False
     return True
 

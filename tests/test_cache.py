@@ -345,6 +345,15 @@ async def test_a_snapshot_is_immutable(make):
         snapshot.tools["x"] = snapshot
 
 
+async def test_a_wrong_config_or_tool_name_is_named_and_harms_nothing(make):
+    with pytest.raises(TypeError, match="must be a Config"):
+        ToolCache({"ttl": 1})
+    cache, tool = await make(cacheable_tools=["read"]), Tool()
+    with pytest.raises(TypeError, match="must be text"):
+        await cache.call(5, {}, tool)
+    assert [await cache.call("read", {}, tool) for _ in range(2)] == [1, 1]
+
+
 async def test_only_a_ticket_can_be_settled(make):
     with pytest.raises(TypeError, match="not a Hit"):
         await (await make()).store(Hit(1), 1)

@@ -1,5 +1,6 @@
 """What is stored, and what a hit gives back."""
 
+import json
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ async def test_changing_a_result_or_the_arguments_leaves_later_hits_alone(make, 
         (object(), "unencodable"),
         ([threading.Lock()], "unencodable"),
         (iter([1]), "unencodable"),
+        (json.loads("[" * 300 + "]" * 300), "unencodable"),
         ("x" * 2000, "too large"),
     ],
     ids=lambda value: type(value).__name__,

@@ -24,14 +24,14 @@ def clear(
     import anyio
 
     from actorcache.config import Config, ConfigError
-    from actorcache.decorator import Functions
     from actorcache.extras import MissingExtra
-    from actorcache.rules import Rules
+    from actorcache.selection import select
     from actorcache.storage import actor
     from actorcache.storage.backend import backend_for
 
     try:
-        drop = Functions(Rules(Config(storage=storage))).select(tool, None, tags, None)
+        Config(storage=storage)
+        drop = select(tool, tags)
         if storage is None:
             return _clear_proxies(tool, tags)
         backend = backend_for(storage)

@@ -85,7 +85,7 @@ class State:
         """Answer a read that failed from its entry, where `stale_if_error` allows that."""
         entry = self._servable(ticket.key, now)
         if entry is not None and now < entry.deadline + entry.terms.stale_if_error:
-            entry.counters.stale_hits += 1
+            entry.counters.stale_hits += now >= entry.deadline
             ticket.entry = entry
         else:
             ticket.entry = None

@@ -162,7 +162,8 @@ class Model:
         self._release(op)
         kept = self._servable(call.key) if fall_back and call.term("stale_if_error") else None
         if kept and kept.within(self.now, "stale_if_error"):
-            self._count(call, "stale_hits")
+            if self.now >= kept.fresh_until:
+                self._count(call, "stale_hits")
             op.answers.append(kept.source.number)
 
     def cancel(self, op):

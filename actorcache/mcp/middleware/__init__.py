@@ -1,23 +1,18 @@
 """The cache inside a Python MCP server: the official SDK's, or FastMCP's."""
 
 import sys
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
-
-if find_spec("mcp") is None or find_spec("mcp_types") is None:
-    raise ModuleNotFoundError(
-        "actorcache's middleware needs the server's framework: "
-        "pip install 'mcp>=2.4', or pip install 'fastmcp>=4.2'",
-        name="mcp",
-    )
-
-from mcp.server.lowlevel import Server
-from mcp.server.mcpserver import MCPServer
 
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
-from actorcache.mcp.middleware.sdk import SDKMiddleware
-from actorcache.mcp.middleware.server_cache import ServerCache
+from actorcache.extras import needs
+
+with needs("mcp"):
+    from mcp.server.lowlevel import Server
+    from mcp.server.mcpserver import MCPServer
+
+    from actorcache.mcp.middleware.sdk import SDKMiddleware
+    from actorcache.mcp.middleware.server_cache import ServerCache
 
 if TYPE_CHECKING:
     from fastmcp import FastMCP

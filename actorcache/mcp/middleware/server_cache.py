@@ -15,7 +15,6 @@ from actorcache.clock import Clock
 from actorcache.config import Config
 from actorcache.core.drops import Drop
 from actorcache.core.ticket import Join, Ticket
-from actorcache.decorator import Functions
 from actorcache.engine import Engine, Hit, loading
 from actorcache.mcp.catalog import Catalog, Definition
 from actorcache.mcp.middleware.callers import Callers, meta_of
@@ -24,6 +23,7 @@ from actorcache.mcp.upstream import INPUT_METHODS, ONE_OFF, REFRESH, one_server
 from actorcache.metrics import Snapshot
 from actorcache.results import Outcome
 from actorcache.rules import Rule
+from actorcache.selection import select
 from actorcache.tags import tag
 from actorcache.threaded import Threaded
 
@@ -65,7 +65,8 @@ class ServerCache:
         user: str | None = None,
     ) -> int:
         """See `ToolCache.invalidate`. A `user` is a token's subject."""
-        drop = Functions(self._engine.rules).select(tool, arguments, tags, user)
+        calls = None if arguments is None else [(self._engine.rules[tool or "", True], arguments)]
+        drop = select(tool, tags, user, calls)
         return await self._thread().acall(self._engine.invalidate(drop)) or 0
 
     async def snapshot(self) -> Snapshot:
