@@ -1,0 +1,1 @@
+"""Minutes of mixed traffic through every proxy: no wrong answer, and nothing grows."""

@@ -1,0 +1,41 @@
+"""The command line, with small tables, and a count of its live tasks on stderr at each SIGUSR1."""
+
+import asyncio
+import os
+import signal
+import sys
+from typing import Any
+
+from actorcache.cli import main
+from actorcache.core.drops import DropLog
+from actorcache.mcp.recent import Recent
+from actorcache.mcp.stdio import session
+
+# At their real sizes the bounded tables would fill for the whole run, which looks like a leak.
+TABLE_SIZE = 128
+
+
+def _with_descendants(task: Any) -> int:
+    children = (child for nursery in task.child_nurseries for child in nursery.child_tasks)
+    return 1 + sum(map(_with_descendants, children))
+
+
+def _report(*_: object) -> None:
+    try:
+        count = len(asyncio.all_tasks())
+    except RuntimeError:
+        count = _with_descendants(sys.modules["trio"].lowlevel.current_root_task())
+    os.write(2, b"live tasks: %d\n" % count)
+
+
+def _shrink(owner: object, name: str, value: object) -> None:
+    getattr(owner, name)  # A limit that has been renamed must not stay large unnoticed.
+    setattr(owner, name, value)
+
+
+if __name__ == "__main__":
+    _shrink(Recent, "limit", TABLE_SIZE)
+    _shrink(session, "MAX_OPEN", TABLE_SIZE)
+    _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
+    signal.signal(signal.SIGUSR1, _report)
+    main()

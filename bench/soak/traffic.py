@@ -1,0 +1,63 @@
+"""What the users do: regulars who race each other on a few rows, and strangers who come once."""
+
+import asyncio
+import itertools
+import random
+import time
+
+from bench.soak.checker import Checker
+from bench.soak.clients import Http, Stdio
+
+AT_ONCE = 8
+REGULARS = 24
+PATIENCE = 30  # Seconds after which an answer counts as lost.
+# Each tool's argument and weight. No rule makes a tag from `ref`.
+TOOLS = {
+    "get": ("key", 700),
+    "find": ("ref", 190),
+    "put": ("key", 85),
+    "put_by_ref": ("ref", 23),
+    "put_unlisted": ("ref", 2),
+}
+
+
+async def drive(client: Stdio | Http, checker: Checker, rate: float, until: float) -> None:
+    """Make about `rate` calls a second, until that time or the first fault."""
+    chance, numbers = random.Random(0), itertools.count()
+    names, weights = list(TOOLS), [weight for _, weight in TOOLS.values()]
+
+    async def call(user: str, key: str) -> None:
+        id, (tool,) = next(numbers), chance.choices(names, weights)
+        params = {"name": tool, "arguments": {TOOLS[tool][0]: key}}
+        request = {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}
+        patience = chance.uniform(0, 0.02) if chance.random() < 0.1 else None
+        await client.call(user, request, checker.expect(id, user, tool, key), patience)
+
+    async def visit() -> int:
+        """Returns the number of calls made."""
+        if chance.random() < 0.1:
+            checker.counts["users"] += 1
+            user, key = f"stranger-{next(numbers)}", f"new-{next(numbers)}"
+            await call(user, key)
+            await call(user, key)
+            await client.leave(user)
+            return 2
+        # Neighbours use the same keys, so an answer that crossed users would be seen.
+        number = int(REGULARS * chance.random() ** 3)
+        user, key = f"regular-{number}", f"row-{number + chance.randrange(3)}"
+        calls = [call(user, key) for _ in range(chance.choice((1, 1, 1, 3)))]
+        await asyncio.gather(*calls)
+        if chance.random() < 0.003:
+            await client.leave(user)
+        return len(calls)
+
+    async def work() -> None:
+        while (start := time.monotonic()) < until and not checker.faults:
+            async with asyncio.timeout(PATIENCE):
+                calls = await visit()
+            pause = calls * chance.uniform(0, 2 * AT_ONCE / rate)
+            await asyncio.sleep(start + pause - time.monotonic())
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(AT_ONCE):
+            tasks.create_task(work())
