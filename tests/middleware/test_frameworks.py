@@ -167,4 +167,4 @@ def test_wrong_arguments_are_named():
 def test_importing_without_a_framework_says_what_to_install():
     code = "import sys; sys.modules['mcp'] = None; import actorcache.mcp.middleware"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'mcp>=2.4'" in run.stderr
+    assert "'mcp' extra" in run.stderr
