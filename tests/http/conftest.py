@@ -49,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(None, 202)
 
-    do_GET = do_DELETE = do_POST
+    do_GET = do_DELETE = do_HEAD = do_OPTIONS = do_POST
 
     def answer(self):
         name = self.message.get("params", {}).get("name")
@@ -88,7 +88,7 @@ class Proxy:
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         stack.callback(self.process.communicate, timeout=PATIENCE)
         stack.callback(self.process.terminate)
-        self.url = self.process.stderr.readline().split()[-1]
+        self.url = next(line for line in self.process.stderr if "listening" in line).split()[-1]
         self.http = stack.enter_context(httpx2.Client(timeout=PATIENCE, trust_env=False))
         self.ids = itertools.count()
 

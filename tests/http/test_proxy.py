@@ -223,3 +223,36 @@ def test_sigterm_drains_and_a_header_that_defeats_hits_was_named_once(launch, se
 def test_a_wrong_flag_exits_2(flags, said):
     result = run([*ACTORCACHE, "proxy", "--read-only", *flags.split()])
     assert (result.returncode, said in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("method", "status", "length"), [("HEAD", 200, 7), ("OPTIONS", 204, 0)])
+def test_other_methods_pass_through(proxy, server, method, status, length):
+    headers = {"allow": "POST", "content_type": "application/json", "content_length": length}
+    server.script.append(lambda h: h.begin(status, **headers))
+    response = proxy.http.request(method, proxy.url)
+    assert (response.status_code, response.headers["allow"]) == (status, "POST")
+    assert int(response.headers.get("content-length", 0)) == length
+
+
+def test_a_large_answer_and_its_hit_arrive_whole(proxy, server):
+    text = "0123456789" * 100_000
+    server.script.append(lambda h: h.reply(message(id=h.message["id"], result=text_result(text))))
+    assert [proxy.call("read") == text for _ in range(2)] == [True, True]
+
+
+def test_a_storage_outlasts_the_proxy_and_keeps_callers_apart(launch, server, tmp_path):
+    options = server.url, "--storage", tmp_path / "cache.db"
+    first = launch(*options)
+    first.call("read", authorization="ann")
+    first.stop()
+    second = launch(*options)
+    texts = [second.call("read", authorization=who) for who in ("ann", "bob")]
+    assert texts == ["read run 1", "read run 2"]
+
+
+def test_observing_records_calls_but_no_credentials(launch, server, tmp_path):
+    proxy = launch(server.url, "--observe", log := tmp_path / "calls.log")
+    texts = [proxy.call("read", authorization="secret") for _ in range(2)]
+    proxy.stop()
+    assert texts == ["read run 1", "read run 2"]
+    assert log.read_text().count('"read"') == 2 and "secret" not in log.read_text()

@@ -15,14 +15,22 @@ from actorcache.engine import Hit
 from actorcache.extras import MissingExtra
 from actorcache.mcp import wire
 from actorcache.mcp.http.callers import Headers
-from actorcache.mcp.http.exchange import Exchange, Send, Server, refuse, respond
+from actorcache.mcp.http.exchange import (
+    MAX_BUFFERED,
+    SMALL,
+    Exchange,
+    Send,
+    Server,
+    refuse,
+    respond,
+)
 from actorcache.mcp.upstream import Call, Upstream
 
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
 
 MAX_OPEN = 10_000  # Requests that wait for the server.
-MAX_BUFFERED = 2 * wire.MAX_MESSAGE  # Bytes of their bodies, together.
+MAX_BATCH = 1000
 
 
 class App:
@@ -82,11 +90,13 @@ class App:
                 self._buffered += len(part)
                 if size > wire.MAX_MESSAGE:
                     return await refuse(send, 413, wire.TOO_LARGE)
-                if self._buffered > MAX_BUFFERED:
+                if size > SMALL and self._buffered > MAX_BUFFERED:
                     return await refuse(send, 503, "too many bytes of requests are open")
                 if not message.get("more_body"):
                     break
-            await self._request(scope, b"".join(parts), receive, send)
+            body = b"".join(parts)
+            parts.clear()
+            await self._request(scope, body, receive, send)
         finally:
             self._buffered -= size
 
@@ -94,9 +104,11 @@ class App:
         upstream, callers = self._upstream, self.server.callers
         seen = callers.see(scope["headers"], scope["query_string"])
         parsed = wire.parse(body) if scope["method"] == "POST" else []
+        if isinstance(parsed, list) and len(parsed) > MAX_BATCH:
+            return await refuse(send, 413, f"a batch may have at most {MAX_BATCH} messages")
         request = None if isinstance(parsed, list) or not (parsed.id and parsed.method) else parsed
         call = None if request is None else upstream.read(request)
-        origin = callers.origin(seen, call.meta if call else _meta(request))
+        origin = callers.origin(seen, call.meta if call and call.readable else _meta(request))
         exchange = Exchange(self.server, seen, origin, send)
         exchange.id = request.id if request else None
         if call is not None:
@@ -111,8 +123,7 @@ class App:
         if request is not None:
             exchange.calls[wire.id_key(request.id)] = call
         if self._open >= MAX_OPEN:
-            await exchange.abandon()
-            return await refuse(send, 503, "too many requests are open")
+            return await exchange.turn_away(503, "too many requests are open")
         endless = scope["method"] == "GET" or (request and request.method == "subscriptions/listen")
         self._open += 1
         try:
@@ -172,7 +183,7 @@ class App:
         elif message.method == "notifications/cancelled":
             id = (wire.fields(message.params) or {}).get("requestId")
             key = wire.id_key(Raw(wire.encode(id)))
-            for other in tuple(self.server.open.get(exchange.peer, ())):
+            for other in tuple(self.server.open.get(exchange.seen.user, ())):
                 if call := other.calls.get(key):
                     await upstream.lost(call, cancelled=True)
         elif message.method == "notifications/roots/list_changed":
@@ -209,9 +220,13 @@ class App:
             ]
         id = f"actorcache-{urandom(8).hex()}"
         exchange = Exchange(self.server, cause.seen, cause.origin, _discard)
-        exchange.calls[id] = call
+        exchange.calls[id], exchange.own = call, True
         with anyio.move_on_after(self._engine.config.ticket_timeout):
-            body = wire.request(id, call.method, call.again())
+            try:
+                body = wire.request(id, call.method, call.again())
+            except RecursionError:  # In a background task, that would end the proxy.
+                await exchange.abandon()
+                return None
             await exchange.run("POST", scope["query_string"], headers, body)
         return exchange.result
 
@@ -229,8 +244,10 @@ async def _cancel_on_disconnect(
 
 
 def _meta(request: wire.Message | None) -> dict[str, Any]:
-    meta = request and (wire.fields(request.params) or {}).get("_meta")
-    return meta if isinstance(meta, dict) else {}
+    params = wire.fields(request.params) if request else {}
+    meta = None if params is None else params.get("_meta") or {}
+    # Credentials that can't be read are nobody else's, not even those of a caller with none.
+    return meta if isinstance(meta, dict) else {"unreadable": urandom(16)}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -250,7 +267,7 @@ def _is_local(headers: Headers) -> bool:
                 return False
             if not is_loopback(host):
                 return False
-            if len(_known_local) < 64:
+            if len(_known_local) < 64 and len(value) < 64:
                 _known_local.add((name, value))
     return True
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from hashlib import sha256
+from os import urandom
 from typing import Any, NamedTuple, TypeAlias
 
 from actorcache.caller import Origin
@@ -33,6 +34,7 @@ IGNORED_META = frozenset(
 _DESCRIBING = ("accept", "content-type", "mcp-protocol-version", "mcp-method", "mcp-name")
 _CREDENTIALS = ("authorization", "cookie", "x-api-key", "x-forwarded-user", *USER_KEYS)
 _MAX_WARNINGS = 16
+_MAX_CORS = 2048  # Bytes. Servers echo what a client sends.
 
 
 class Seen(NamedTuple):
@@ -48,6 +50,7 @@ class Seen(NamedTuple):
 class _Accepted(NamedTuple):
     until: float
     cors: Headers
+    grant: object  # Its user's. Revoking that ends it, whatever `_meta` it was accepted with.
 
 
 class Callers:
@@ -57,8 +60,10 @@ class Callers:
         self._ignored = IGNORED_HEADERS | {name.lower() for name in config.ignore_headers}
         self._ignored_meta = IGNORED_META | set(config.ignore_meta_keys)
         self._accepted: Recent[bytes, _Accepted] = Recent()
-        self._sessions: Recent[str, dict[str, bytes]] = Recent()
+        self._grants: Recent[str | None, object] = Recent()
+        self._sessions: Recent[str, dict[str, bytes]] = Recent()  # By `Seen.user`.
         self._last_miss: Recent[int, dict[str, int]] = Recent()
+        self._last_miss.limit = 1024
         self._culprits: Counter[str] = Counter()
 
     def see(self, headers: Headers, query: bytes) -> Seen:
@@ -75,36 +80,44 @@ class Callers:
                 described[name] = value
             else:
                 identity[name] = value
+        # The headers that this one names never reach the server, so its answer may be another.
+        if (hidden := named.get("connection", "close").lower()) not in ("close", "keep-alive"):
+            described["connection"] = hidden
         digest = sha256(encode_flat(identity)).digest()
-        user = sha256(encode((identity[SESSION],))).digest() if SESSION in identity else digest
-        return Seen(named, identity, encode_flat(described), digest, user.hex())
+        user = _user(named[SESSION]) if SESSION in named else digest.hex()
+        return Seen(named, identity, encode_flat(described), digest, user)
 
     def origin(self, seen: Seen, meta: dict[str, Any]) -> Origin:
         credentials, variant = seen.digest, seen.described
         if meta:
             if REVISION in meta or CAPABILITIES in meta:
-                variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
+                variant += _encode(meta.get(REVISION), meta.get(CAPABILITIES))
             if own := self._identifying(meta):
-                credentials = sha256(credentials + encode((own,))).digest()
-        if session := self._sessions.get(seen.headers.get(SESSION, "")):
+                credentials = sha256(credentials + _encode(own)).digest()
+        if session := self._sessions.get(seen.user):
             variant += encode_flat(session)
         return Origin(seen.user, credentials=credentials, variant=variant, headers=seen.headers)
 
     def session_has(self, session: str, name: str, value: Any) -> None:
         """A session's capabilities or roots, on which its answers may depend."""
         if session:
-            digest = sha256(encode((value,))).digest()
-            self._sessions[session] = {**self._sessions.get(session, {}), name: digest}
+            user, digest = _user(session), sha256(_encode(value)).digest()
+            self._sessions[user] = {**self._sessions.get(user, {}), name: digest}
 
     def accept(self, origin: Origin, headers: Headers) -> None:
         """The server has given this caller a result. That is trusted for the default TTL."""
         cors = [item for item in headers if item[0].startswith(b"access-control-")]
+        if sum(len(name) + len(value) for name, value in cors) > _MAX_CORS:
+            cors = []
         until = self._engine.clock() + self._engine.config.ttl
-        self._accepted[origin.credentials] = _Accepted(until, cors)
+        grant = self._grants[origin.user] = self._grants.get(origin.user) or object()
+        self._accepted[origin.credentials] = _Accepted(until, cors, grant)
 
     def is_stranger(self, origin: Origin) -> bool:
         accepted = self._accepted.get(origin.credentials)
-        return accepted is None or self._engine.clock() >= accepted.until
+        if accepted is None or accepted.grant is not self._grants.get(origin.user):
+            return True
+        return self._engine.clock() >= accepted.until
 
     def cors(self, origin: Origin) -> Headers:
         """What a browser needs to read a hit, as the server last sent it to this caller."""
@@ -112,14 +125,15 @@ class Callers:
         return accepted.cors if accepted else []
 
     async def revoke(self, origin: Origin) -> None:
-        self._accepted.pop(origin.credentials, None)
+        self._grants.pop(origin.user, None)
         await self._engine.invalidate(Drop(frozenset({user_tag(str(origin.user))})))
 
     def missed(self, call: Call, seen: Seen) -> None:
         """Warn of a header or `_meta` key that alone keeps equal calls from hitting."""
-        parts = {f"header {name}": hash(value) for name, value in seen.identity.items()}
-        parts |= {f"_meta {k}": hash(repr(v)) for k, v in self._identifying(call.meta).items()}
-        key = hash(encode((call.tool, call.arguments)))
+        meta = self._identifying(call.meta)
+        parts = {f"header {name[:100]}": hash(value) for name, value in seen.identity.items()}
+        parts |= {f"_meta {name[:100]}": hash(_encode(value)) for name, value in meta.items()}
+        key = hash(_encode(call.tool, call.arguments))
         last, self._last_miss[key] = self._last_miss.get(key), parts if len(parts) < 64 else {}
         differing = {name for name, _ in parts.items() ^ (last or parts).items()}
         if len(differing) != 1:
@@ -134,7 +148,19 @@ class Callers:
             hint = f"if it does not identify the caller, add it to {setting}"
             if name == "?":
                 kind, name, hint = "the query string", "", "it always identifies the caller"
-            log("warning", f"equal calls miss only because {kind} differs; {hint}", name=name[:100])
+            log("warning", f"equal calls miss only because {kind} differs; {hint}", name=name)
 
     def _identifying(self, meta: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in meta.items() if name not in self._ignored_meta}
+
+
+def _user(session: str) -> str:
+    return sha256(encode((session,))).hexdigest()
+
+
+def _encode(*parts: Any) -> bytes:
+    """What is nested too deeply to compare equals nothing else."""
+    try:
+        return encode(parts)
+    except RecursionError:
+        return urandom(16)

@@ -17,14 +17,19 @@ class Events:
     """Holds bytes back only from an event's first line of data until its end."""
 
     def __init__(self, limit: int = MAX_MESSAGE) -> None:
-        self._limit = limit
+        self.limit = limit
+        self.skipped = False  # Whether an event has passed unread, being over the limit.
         self._raw = bytearray()
         self._line = bytearray()
-        self._data: list[bytes] = []
+        self._data = bytearray()
         self._is_message = True
         self._after_cr = False
         self._first_line = True
         self._overflowed = False
+
+    @property
+    def held(self) -> int:
+        return len(self._raw)
 
     def feed(self, chunk: bytes) -> list[Piece]:
         pieces = []
@@ -39,8 +44,9 @@ class Events:
                 pieces.append(piece)
         self._line += chunk[start:]
         self._raw += chunk[start:]
-        if len(self._raw) > self._limit:
-            self._overflowed, self._data = True, []
+        if len(self._raw) > self.limit:
+            self._overflowed = self.skipped = True
+            self._data.clear()
             del self._line[1:]
         if self._raw and (self._overflowed or not (self._data or self._line)):
             pieces.append(self.rest())
@@ -57,12 +63,13 @@ class Events:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data" and not self._overflowed:
-            self._data.append(value)
+            self._data += value
+            self._data += b"\n"
         elif name == b"event":
             self._is_message = value in (b"", b"message")
         elif not line:
             whole = self._data and self._is_message and not self._overflowed
-            data = b"\n".join(self._data) if whole else None
-            self._data, self._is_message, self._overflowed = [], True, False
+            data = bytes(memoryview(self._data)[:-1]) if whole else None
+            self._data, self._is_message, self._overflowed = bytearray(), True, False
             return Piece(self.rest().raw, data)
         return None if self._data else self.rest()
