@@ -80,7 +80,8 @@ async def over_stdio() -> None:
             task = running[message["id"]] = asyncio.create_task(serve(message))
             task.add_done_callback(lambda _, id=message["id"]: running.pop(id))
         elif message["method"] == "notifications/cancelled":
-            if (task := running.get(message["params"]["requestId"])) and chance.random() < 0.5:
+            task = running.get(message["params"]["requestId"])
+            if task and chance.random() < 0.5:
                 task.cancel()
 
 
