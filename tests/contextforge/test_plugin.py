@@ -310,3 +310,49 @@ print(anyio.run(hits, 1, 1))
 def test_importing_without_cpex_names_the_extra():
     run = python("import sys; sys.modules['cpex'] = None; import actorcache.contextforge")
     assert "'contextforge' extra" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "hit"),
+    [
+        ({"a": 1, "b": {"x": 1, "y": 2}}, {"b": {"y": 2, "x": 1}, "a": 1}, True),
+        ({"a": float("nan")}, {"a": None}, False),
+        ({}, {"a": None}, False),
+    ],
+)
+async def test_arguments_match_by_value(first, second, hit):
+    await call(USERS, "get_user", {"id": 1, **first})
+    assert (await call(USERS, "get_user", {"id": 1, **second})).hit is hit
+
+
+async def test_a_read_that_a_write_overlapped_is_not_stored():
+    read = await Call(USERS, "get_user", {"id": 1}).pre()
+    await call(USERS, "set_user", {"id": 1})
+    assert (await read.post()).stored is False
+    assert await hits(1, 1) == [False, True]
+
+
+async def test_changing_a_result_or_a_hit_leaves_later_hits_untouched():
+    await call(USERS, "get_user", {"id": 1}, result := answer())
+    result["content"].clear()
+    hit = await Call(USERS, "get_user", {"id": 1}).pre()
+    hit.context.state["cached_result"]["content"].clear()
+    later = await Call(USERS, "get_user", {"id": 1}).pre()
+    assert later.context.state["cached_result"] == answer()
+
+
+@pytest.mark.parametrize(
+    ("config", "result"),
+    [
+        ({"cacheable_tools": [{"name": "get_user", "cache_key_fields": ["di"]}]}, answer()),
+        ({**USERS, "ttl": 0}, answer()),
+        ({**USERS, "max_bytes": 10}, answer()),
+        (USERS, answer(error=True)),
+        (USERS, {"resultType": "input_required"}),
+    ],
+    ids=["misspelt key field", "no ttl", "too large", "error", "input required"],
+)
+async def test_what_must_not_be_stored_passes_untouched(config, result):
+    for _ in range(2):
+        done = await call(config, "get_user", {"id": 1}, result)
+        assert not (done.hit or done.stored or done.replaced)

@@ -189,3 +189,27 @@ async def test_a_shared_answer_goes_only_to_callers_whom_the_tool_has_answered(s
         for user in "eve", "eve":
             with pytest.raises(MCPError, match="refused"):
                 await text(client, "read", meta={"user": user})
+
+
+async def test_a_read_that_a_write_overlapped_is_not_stored(site):
+    async def write(session):
+        site.during = None
+        await text(client, "write")
+
+    async with site.cached().client() as client:
+        site.during = write
+        assert [await text(client, "read") for _ in range(3)] == ["read 1", "read 2", "read 2"]
+
+
+async def test_equal_writes_at_one_time_all_run(site):
+    site.during = lambda session: anyio.wait_all_tasks_blocked()
+    async with site.cached().client() as client, anyio.create_task_group() as tasks:
+        for _ in range(3):
+            tasks.start_soon(text, client, "write")
+    assert site.runs["write"] == 3
+
+
+@pytest.mark.parametrize("settings", [{"ttl": 0}, {"max_entries": 0}, {"max_bytes": 10}])
+async def test_an_answer_with_no_time_or_room_is_given_and_not_stored(site, settings):
+    async with site.cached(**settings).client() as client:
+        assert [await text(client, "read") for _ in range(2)] == ["read 1", "read 2"]
