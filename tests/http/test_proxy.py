@@ -1,7 +1,9 @@
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from tests.http.conftest import text_of
@@ -256,3 +258,16 @@ def test_observing_records_calls_but_no_credentials(launch, server, tmp_path):
     proxy.stop()
     assert texts == ["read run 1", "read run 2"]
     assert log.read_text().count('"read"') == 2 and "secret" not in log.read_text()
+
+
+def test_a_refusal_reaches_a_client_that_sends_a_long_body(proxy):
+    assert proxy.http.post(proxy.url + "/x", content=b" " * 2**23).status_code == 404
+
+
+def test_headers_without_end_are_cut_off(proxy):
+    url = httpx2.URL(proxy.url)
+    with socket.create_connection((url.host, url.port), PATIENCE) as raw:
+        raw.sendall(b"POST /mcp HTTP/1.1\r\nx: ")
+        with pytest.raises(ConnectionError):
+            raw.sendall(b"x" * 2**25)
+    assert proxy.call("read", authorization="x" * 30_000) == "read run 1"

@@ -55,10 +55,12 @@ class App:
         if scope["type"] != "http":
             return
         path = scope["path"].rstrip("/")
-        if self._local and not _is_local(scope["headers"]):
+        foreign = self._local and not _is_local(scope["headers"])
+        if path == self._path and not foreign:
+            return await self._receive(scope, receive, send)
+        await _skip_body(receive)
+        if foreign:
             await refuse(send, 403, "Host and Origin must name this machine")
-        elif path == self._path:
-            await self._receive(scope, receive, send)
         elif path == "/health":
             await respond(send, 200, [(b"content-type", b"application/json")], b'{"status":"ok"}')
         elif path == "/metrics":
@@ -88,17 +90,21 @@ class App:
                 parts.append(part := message.get("body", b""))
                 size += len(part)
                 self._buffered += len(part)
-                if size > wire.MAX_MESSAGE:
-                    return await refuse(send, 413, wire.TOO_LARGE)
-                if size > SMALL and self._buffered > MAX_BUFFERED:
-                    return await refuse(send, 503, "too many bytes of requests are open")
-                if not message.get("more_body"):
+                if size > wire.MAX_MESSAGE or (size > SMALL and self._buffered > MAX_BUFFERED):
                     break
-            body = b"".join(parts)
-            parts.clear()
-            await self._request(scope, body, receive, send)
+                if not message.get("more_body"):
+                    body = b"".join(parts)
+                    parts.clear()
+                    return await self._request(scope, body, receive, send)
         finally:
             self._buffered -= size
+        parts.clear()
+        if message.get("more_body"):
+            await _skip_body(receive)
+        if size > wire.MAX_MESSAGE:
+            await refuse(send, 413, wire.TOO_LARGE)
+        else:
+            await refuse(send, 503, "too many bytes of requests are open")
 
     async def _request(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         upstream, callers = self._upstream, self.server.callers
@@ -222,13 +228,15 @@ class App:
         exchange = Exchange(self.server, cause.seen, cause.origin, _discard)
         exchange.calls[id], exchange.own = call, True
         with anyio.move_on_after(self._engine.config.ticket_timeout):
-            try:
-                body = wire.request(id, call.method, call.again())
-            except RecursionError:  # In a background task, that would end the proxy.
-                await exchange.abandon()
-                return None
+            body = wire.request(id, call.method, call.again())
             await exchange.run("POST", scope["query_string"], headers, body)
         return exchange.result
+
+
+async def _skip_body(receive: Receive) -> None:
+    """hypercorn hangs if a response ends while much of its request is unread."""
+    while (await receive()).get("more_body"):
+        pass
 
 
 async def _discard(_: dict[str, Any]) -> None:

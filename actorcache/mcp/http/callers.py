@@ -2,7 +2,6 @@
 
 from collections import Counter
 from hashlib import sha256
-from os import urandom
 from typing import Any, NamedTuple, TypeAlias
 
 from actorcache.caller import Origin
@@ -91,9 +90,9 @@ class Callers:
         credentials, variant = seen.digest, seen.described
         if meta:
             if REVISION in meta or CAPABILITIES in meta:
-                variant += _encode(meta.get(REVISION), meta.get(CAPABILITIES))
+                variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
             if own := self._identifying(meta):
-                credentials = sha256(credentials + _encode(own)).digest()
+                credentials = sha256(credentials + encode((own,))).digest()
         if session := self._sessions.get(seen.user):
             variant += encode_flat(session)
         return Origin(seen.user, credentials=credentials, variant=variant, headers=seen.headers)
@@ -101,7 +100,7 @@ class Callers:
     def session_has(self, session: str, name: str, value: Any) -> None:
         """A session's capabilities or roots, on which its answers may depend."""
         if session:
-            user, digest = _user(session), sha256(_encode(value)).digest()
+            user, digest = _user(session), sha256(encode((value,))).digest()
             self._sessions[user] = {**self._sessions.get(user, {}), name: digest}
 
     def accept(self, origin: Origin, headers: Headers) -> None:
@@ -132,8 +131,8 @@ class Callers:
         """Warn of a header or `_meta` key that alone keeps equal calls from hitting."""
         meta = self._identifying(call.meta)
         parts = {f"header {name[:100]}": hash(value) for name, value in seen.identity.items()}
-        parts |= {f"_meta {name[:100]}": hash(_encode(value)) for name, value in meta.items()}
-        key = hash(_encode(call.tool, call.arguments))
+        parts |= {f"_meta {name[:100]}": hash(repr(value)) for name, value in meta.items()}
+        key = hash(encode((call.tool, call.arguments)))
         last, self._last_miss[key] = self._last_miss.get(key), parts if len(parts) < 64 else {}
         differing = {name for name, _ in parts.items() ^ (last or parts).items()}
         if len(differing) != 1:
@@ -156,11 +155,3 @@ class Callers:
 
 def _user(session: str) -> str:
     return sha256(encode((session,))).hexdigest()
-
-
-def _encode(*parts: Any) -> bytes:
-    """What is nested too deeply to compare equals nothing else."""
-    try:
-        return encode(parts)
-    except RecursionError:
-        return urandom(16)

@@ -74,8 +74,7 @@ class Exchange:
         if len(hit.result) <= SMALL:
             await respond(self._send, 200, headers, wire.response(self.id, hit.result))
         else:  # However many clients are slow to read it, there is one copy.
-            frame = wire.response(self.id, Raw())
-            await respond(self._send, 200, headers, frame[:-1], hit.result, frame[-1:])
+            await respond(self._send, 200, headers, *wire.response_parts(self.id, hit.result, b""))
 
     async def run(self, method: str, query: bytes, headers: Headers, body: bytes) -> None:
         server = self.server
@@ -318,7 +317,7 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": data})
 
 
-async def respond(send: Send, status: int, headers: Headers, *body: bytes | Raw) -> None:
+async def respond(send: Send, status: int, headers: Headers, *body: bytes | memoryview) -> None:
     size = sum(map(len, body))
     if status not in (204, 304):
         headers = [*headers, (b"content-length", b"%d" % size)]
@@ -332,7 +331,7 @@ async def respond(send: Send, status: int, headers: Headers, *body: bytes | Raw)
     await send({"type": "http.response.body", "body": bytes(rest[-1:])})
 
 
-def _slices(*parts: Any) -> Iterator[bytes]:
+def _slices(*parts: bytes | bytearray | memoryview) -> Iterator[bytes]:
     """An HTTP server buffers all that it is given at once, whether or not its client reads."""
     for part in parts:
         with memoryview(part) as view:

@@ -13,6 +13,7 @@ from actorcache.mcp.http.app import App
 DRAIN_TIMEOUT = 30
 KEEP_ALIVE = 75  # Longer than clients and load balancers keep an idle connection.
 BACKLOG = 4096
+MAX_HEAD = 64 * 1024  # Bytes of a request's line and headers that are waited for.
 
 
 async def serve(app: App, listener: socket.socket, loop: str, stop: anyio.Event) -> None:
@@ -28,6 +29,22 @@ async def serve(app: App, listener: socket.socket, loop: str, stop: anyio.Event)
 
 async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     import uvicorn
+    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+    class Protocol(HttpToolsProtocol):
+        """httptools alone would collect headers without end."""
+
+        head = 0
+
+        def data_received(self, data: bytes) -> None:
+            scope = self.scope
+            super().data_received(data)
+            if scope is not self.scope or (self.cycle and self.cycle.scope is scope):
+                self.head = 0  # A request began in these bytes, or they are a body's.
+                return
+            self.head += len(data)
+            if self.head > MAX_HEAD and not self.transport.is_closing():
+                self.send_400_response("actorcache: the request's headers are too large")
 
     class Server(uvicorn.Server):
         @contextmanager
@@ -37,6 +54,7 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=Protocol,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -68,5 +86,5 @@ async def _hypercorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     listener.close()
     config.loglevel, config.include_server_header, config.backlog = "ERROR", False, BACKLOG
     config.keep_alive_timeout, config.keep_alive_max_requests = KEEP_ALIVE, 2**62
-    config.graceful_timeout = DRAIN_TIMEOUT
+    config.graceful_timeout, config.h11_max_incomplete_size = DRAIN_TIMEOUT, MAX_HEAD
     await hypercorn.trio.serve(with_lifespan, config, shutdown_trigger=stopping)

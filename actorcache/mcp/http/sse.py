@@ -1,11 +1,8 @@
 """Find the messages in a stream of server-sent events, keeping its bytes as they are."""
 
-import re
 from typing import NamedTuple
 
 from actorcache.mcp.wire import MAX_MESSAGE
-
-_LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 class Piece(NamedTuple):
@@ -36,14 +33,11 @@ class Events:
         start = int(self._after_cr and chunk.startswith(b"\n"))
         self._raw += chunk[:start]
         self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
-        for end in _LINE_END.finditer(chunk, start):
-            self._line += chunk[start : end.start()]
-            self._raw += chunk[start : end.end()]
-            start = end.end()
-            if (piece := self._line_ended()) is not None:
+        for line in chunk[start:].splitlines(keepends=True):
+            self._line += line.rstrip(b"\r\n")
+            self._raw += line
+            if line.endswith((b"\r", b"\n")) and (piece := self._line_ended()) is not None:
                 pieces.append(piece)
-        self._line += chunk[start:]
-        self._raw += chunk[start:]
         if len(self._raw) > self.limit:
             self._overflowed = self.skipped = True
             self._data.clear()
@@ -57,17 +51,18 @@ class Events:
         return Piece(raw)
 
     def _line_ended(self) -> Piece | None:
-        line, self._line = bytes(self._line), bytearray()
+        line, self._line = self._line, bytearray()
         if self._first_line:
             line, self._first_line = line.removeprefix(b"\xef\xbb\xbf"), False
-        name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
+        blank = not line
+        name = line[: line.find(b":")] if b":" in line else line[:]
+        del line[: len(name) + 1 + line.startswith(b" ", len(name) + 1)]  # The value, uncopied.
         if name == b"data" and not self._overflowed:
-            self._data += value
+            self._data += line
             self._data += b"\n"
         elif name == b"event":
-            self._is_message = value in (b"", b"message")
-        elif not line:
+            self._is_message = not line or line == b"message"
+        elif blank:
             whole = self._data and self._is_message and not self._overflowed
             data = bytes(memoryview(self._data)[:-1]) if whole else None
             self._data, self._is_message, self._overflowed = bytearray(), True, False
