@@ -6,7 +6,7 @@ DEMO_VENV ?= $(VENV)-demo
 PYTEST_ARGS ?=
 
 BIN = $(VENV)/bin
-INSTALL = -m pip install --quiet --disable-pip-version-check
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 RUNNER = $(BIN)/python
 
 # Tests start many processes, which should not each compile the package.
