@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 from contextlib import AsyncExitStack
 
 import anyio
@@ -9,9 +10,11 @@ import pytest
 
 from actorcache import Config
 from actorcache.engine import Engine
+from actorcache.mcp import catalog, wire
 from actorcache.mcp.stdio import session
+from actorcache.mcp.stdio.framing import Framer
 from actorcache.mcp.upstream import ADVERTISED, REFRESH, Upstream, one_server
-from tests.stdio.client import PATIENCE, as_line, message, text_result
+from tests.stdio.client import PATIENCE, as_line, message, text_result, tool_call
 
 pytestmark = pytest.mark.anyio
 
@@ -27,8 +30,8 @@ class Proxy:
         self._ids = itertools.count(1)
 
         def to(inbox):
-            async def send(line):
-                inbox.append(json.loads(line))
+            async def send(*parts):
+                inbox.append(json.loads(b"".join(parts)))
 
             return send
 
@@ -385,3 +388,109 @@ async def test_a_server_that_logs_json_to_its_output_is_still_cached(start):
     await proxy.say({"level": "info"})
     assert proxy.client.pop() == {"level": "info"}
     assert await proxy.call("read", "new") == "old"
+
+
+# Limits
+
+PADDING = {"pad": "x" * 2000}
+
+
+def oversized(sent):
+    [glimpse] = Framer(100).feed(json.dumps(sent).encode() + b"\n")
+    return glimpse
+
+
+def refusals(inbox):
+    ids = [sent["id"] for sent in inbox if sent["error"]["message"] == wire.TOO_LARGE]
+    inbox.clear()
+    return ids
+
+
+async def test_an_oversized_request_is_refused_and_the_next_works(start):
+    proxy = await start()
+    await proxy.session.from_client(oversized(tool_call("a", "read", PADDING)))
+    assert (refusals(proxy.client), proxy.server) == (["a"], [])
+    assert [await proxy.call("read", text) for text in "ab"] == ["a", "a"]
+
+
+async def test_a_write_with_an_oversized_answer_gets_an_error_and_ends(start):
+    proxy = await start()
+    await proxy.call("read", "old")
+    id = await proxy.start("tools/call", name="write")
+    proxy.server.clear()
+    await proxy.session.from_server(oversized(message(result=PADDING, id=id)))
+    assert refusals(proxy.client) == [id]
+    assert [await proxy.call("read", text) for text in "ab"] == ["a", "a"]
+
+
+@pytest.mark.parametrize("whose", ["server's request", "client's answer"])
+async def test_an_oversized_question_fails_the_server_not_the_call_with_its_id(start, whose):
+    proxy = await start()
+    id = await proxy.start("tools/call", name="read")
+    proxy.server.clear()
+    if whose == "client's answer":
+        await proxy.session.from_client(oversized(message(id=id, result=PADDING)))
+    else:
+        await proxy.session.from_server(oversized(message(id=id, method="x/y", params=PADDING)))
+    await proxy.until(lambda: proxy.server)
+    assert (refusals(proxy.server), proxy.client) == ([id], [])
+    await proxy.say(message(id=id, result={}))
+    assert proxy.client == [message(id=id, result={})]
+
+
+async def test_an_oversized_notification_gets_no_answer(start):
+    proxy, sent = await start(), oversized(message(method="notifications/x", params=PADDING))
+    await proxy.session.from_client(sent)
+    await proxy.session.from_server(sent)
+    assert proxy.client == proxy.server == []
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_OPEN", 10), ("MAX_OPEN_BYTES", 2**20)])
+async def test_unanswered_requests_hold_bounded_memory(start, monkeypatch, limit, value):
+    monkeypatch.setattr(session, limit, value)
+    proxy = await start()
+    tracemalloc.start()
+    try:
+        for n in range(100):
+            await proxy.start("tools/call", name="read", arguments={"a": f"{n:100000}"})
+            proxy.server.clear()
+        assert tracemalloc.get_traced_memory()[0] < 3 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert [await proxy.call("read", text) for text in "ab"] == ["a", "a"]
+
+
+async def test_a_write_that_is_no_longer_followed_still_invalidates(start, clock, monkeypatch):
+    monkeypatch.setattr(session, "MAX_OPEN_BYTES", 1000)
+    proxy = await start()
+    id = await proxy.start("tools/call", name="write", arguments=PADDING)
+    proxy.server.clear()
+    await proxy.ask("ping", {})
+    clock.now += 61
+    await proxy.call("read", "old")
+    await proxy.say(message(id=id, result={}))
+    assert proxy.client.pop()["id"] == id
+    assert await proxy.call("read", "new") == "new"
+
+
+@pytest.mark.parametrize(
+    ("method", "waiters"), [("tools/call", 10), ("resources/read", session.MAX_COPIES)]
+)
+async def test_reads_that_may_no_longer_wait_go_to_the_server(start, monkeypatch, method, waiters):
+    monkeypatch.setattr(session, "MAX_PARKED", 10 * session.PARKING)
+    proxy = await start()
+    ids = [await proxy.start(method, name="read", uri="a:b") for _ in range(20)]
+    assert len(proxy.server) == 20 - waiters
+    while proxy.server:
+        await proxy.serve(method, result=lasting())
+    await proxy.until(lambda: len(proxy.client) == 20)
+    assert sorted(answer["id"] for answer in proxy.client) == ids
+
+
+def test_a_server_that_keeps_renaming_its_tools_fills_no_memory(monkeypatch):
+    monkeypatch.setattr(catalog, "MAX_TOOLS", 2)
+    known, dropped = catalog.Catalog(), []
+    for name in "abcdefghij":
+        known.learn([{"name": name}])
+        dropped += known.doubt()
+    assert (dropped, list(known.unconfirmed)) == (list("abcdefghi"), ["j"])

@@ -44,9 +44,10 @@ class Catalog:
     def doubt(self) -> list[str]:
         """The server says that its list has changed."""
         self.generation += 1
+        gone = self.settle() if len(self.unconfirmed) > MAX_TOOLS else []
         self.unconfirmed |= self.current
         unseen, self.current, self.unseen = list(self.unseen), {}, set()
-        return unseen
+        return unseen + gone
 
     def settle(self) -> list[str]:
         """A listing has ended; what it did not confirm is gone."""

@@ -280,7 +280,8 @@ class Upstream:
             task = handle["task"] if isinstance(handle.get("task"), dict) else handle
             self._tasks[str(task.get("taskId"))] = ticket
             await self._task_reported(task)
-        if server := about.serverInfo or (about.meta and about.meta.server):
+        server = about.serverInfo or (about.meta and about.meta.server)
+        if server and not wire.too_deep(server):
             await self._identified(server)
         if call.method == "tools/list":
             await self._listed_tools(call, wire.fields(result) or {})

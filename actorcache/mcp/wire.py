@@ -1,6 +1,7 @@
 """JSON-RPC messages, read only as far as the cache needs."""
 
 import json
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,6 +9,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 MAX_MESSAGE = 128 * 2**20
+MAX_DEPTH = 200  # Keys are made by recursion, for which deeper values leave too little stack.
+MAX_VALUES = 1_000_000  # Decoded, a value may take 25 times its bytes.
+ENDS = 512  # The bytes at each end of a message that `glimpse` reads.
 TOO_LARGE = f"the message is over actorcache's limit of {MAX_MESSAGE >> 20} MiB"
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 INVALID_REQUEST = -32600
@@ -28,8 +32,12 @@ class Message(Struct, gc=False):
 
 
 class Garbled(Message):
-    """A message that only a lenient parser accepts. Its id and method are all that is known."""
+    """A message that can't be read whole. Its id and method are all that is known."""
 
+
+_MEMBER = re.compile(rb'"(\w+)"\s*:\s*(-?\d+|"(?:[^"\\]|\\.)*")\s*')
+_HEAD = re.compile(rb'\s*\{\s*(?:%b,\s*)*(?P<next>"\w+")?' % _MEMBER.pattern)
+_TAIL = re.compile(rb"(?:,\s*%b)+\}\s*\Z" % _MEMBER.pattern)
 
 _decode = msgspec.json.Decoder(Message | list[Message]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
@@ -39,16 +47,40 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 def parse(data: bytes) -> Message | list[Message]:
     """One plain message; or a list, for a batch and for anything that is not strict JSON-RPC."""
     try:
-        return _decode(data)
+        if len(data) <= MAX_VALUES or data.lstrip().startswith(b"{") or not _crowded(data):
+            return _decode(data)
     except UNREADABLE:
         pass
     if not data.strip():
         return []
     try:  # Many peers accept NaN and lone surrogates, and will answer such a request.
-        value = json.loads(data.decode("utf-8-sig", "replace"))
-    except UNREADABLE:
-        return [Garbled(method="tools/call" if b"tools/call" in data else "?")]
-    return [_garbled(item) for item in (value if isinstance(value, list) else [value])]
+        if not _crowded(data):
+            value = json.loads(data.decode("utf-8-sig", "replace"))
+            return [_garbled(item) for item in (value if isinstance(value, list) else [value])]
+    except RecursionError:
+        pass
+    except ValueError:
+        return _unknown(data)
+    return [message] if (message := glimpse(data)).id else _unknown(data)
+
+
+def _crowded(data: bytes | Raw) -> bool:
+    """Whether it may hold too many values to decode. Marks inside strings count too."""
+    return len(data) > MAX_VALUES and sum(map(bytes(data).count, b",[{")) > MAX_VALUES
+
+
+def _unknown(data: bytes) -> list[Message]:
+    return [Garbled(method="tools/call" if b"tools/call" in data else "?")]
+
+
+def glimpse(data: bytes) -> Garbled:
+    """What the two ends of a message say of it, where the middle is too long or too deep."""
+    head, tail = _HEAD.match(data[:ENDS]), _TAIL.search(data[-ENDS:])
+    if head is None:
+        return Garbled(method="?")
+    members = dict(_MEMBER.findall(head[0]) + _MEMBER.findall(tail[0] if tail else b""))
+    method = members.get(b"method", b"?" if head["next"] == b'"params"' else b"")
+    return Garbled(Raw(members.get(b"id", b"")), method.strip(b'"').decode(errors="replace"))
 
 
 def _garbled(value: Any) -> Garbled:
@@ -60,10 +92,27 @@ def _garbled(value: Any) -> Garbled:
 
 def fields(data: Raw) -> dict[str, Any] | None:
     """An object's members: none if it is absent, and None if it can't be read."""
+    if _crowded(data):
+        return None
     try:
-        return (_decode_object(data) or {}) if data else {}
+        members = (_decode_object(data) or {}) if data else {}
     except UNREADABLE:
         return None
+    return None if len(data) > 2 * MAX_DEPTH and too_deep(members) else members
+
+
+def too_deep(value: Any) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for outer in level
+            for item in (outer.values() if type(outer) is dict else outer)
+            if type(item) is dict or type(item) is list
+        ]
+        if not level:
+            return False
+    return True
 
 
 def id_key(id: Raw) -> Hashable:
@@ -87,6 +136,11 @@ def request(id: Any, method: str, params: Any) -> bytes:
 
 def response(id: Raw, result: Raw, end: bytes = b"") -> bytes:
     return b"".join((b'{"jsonrpc":"2.0","id":', id, b',"result":', result, b"}", end))
+
+
+def response_parts(id: Raw, result: Raw, end: bytes) -> tuple[bytes, memoryview, bytes]:
+    """A response that shares its result's memory."""
+    return response(id, _ABSENT)[:-1], memoryview(result), b"}" + end
 
 
 def error(id: Raw | None, code: int, text: str) -> bytes:

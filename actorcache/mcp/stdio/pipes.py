@@ -9,10 +9,12 @@ from collections.abc import AsyncIterator
 import anyio
 from anyio import to_thread
 
-from actorcache.mcp.stdio.framing import Framer, Oversized
+from actorcache.mcp.stdio.framing import Framer
+from actorcache.mcp.wire import Garbled
 
 CHUNK = 2**16
 HIGH_WATER = 8 * 2**20  # Unwritten bytes beyond which senders wait.
+_ITEM = 256  # What a place in the queue costs, which is most of a short line's cost.
 
 
 def _waitable(fd: int) -> bool:
@@ -25,13 +27,13 @@ class Inlet:
         self._fd = fd
         self._waitable = _waitable(fd)
         self._framer = Framer()
-        self._lines: deque[bytes | Oversized] = deque()
+        self._lines: deque[bytes | Garbled] = deque()
         self._ended = False
 
-    def __aiter__(self) -> AsyncIterator[bytes | Oversized]:
+    def __aiter__(self) -> AsyncIterator[bytes | Garbled]:
         return self
 
-    async def __anext__(self) -> bytes | Oversized:
+    async def __anext__(self) -> bytes | Garbled:
         while not self._lines:
             if self._ended:
                 raise StopAsyncIteration
@@ -69,14 +71,16 @@ class Outlet:
             self._was_blocking = os.get_blocking(fd)
             os.set_blocking(fd, False)
 
-    async def send(self, data: bytes) -> None:
+    async def send(self, *parts: bytes | memoryview) -> None:
         """The data has its place before this first waits. It is discarded if the reader is gone."""
         if self._closed:
             return
-        done = self._write(data) if self._waitable and not self._queue else 0
-        if done < len(data):
-            self._queue.append(memoryview(data)[done:])
-            self._size += len(data) - done
+        for data in parts:
+            done = self._write(data) if self._waitable and not self._queue else 0
+            if done < len(data):
+                self._queue.append(memoryview(data)[done:])
+                self._size += len(data) - done + _ITEM
+        if self._queue:
             self._queued.set()
             await self.drain(HIGH_WATER)
 
@@ -113,8 +117,10 @@ class Outlet:
             self._queue[0] = data[done:]
         else:
             self._queue.popleft()
-        written, self._written = self._written, anyio.Event()
-        written.set()
+            self._size -= _ITEM
+        if self._size <= HIGH_WATER:  # Above it, thousands of senders might wake for nothing.
+            written, self._written = self._written, anyio.Event()
+            written.set()
 
     def _write(self, data: bytes | memoryview) -> int:
         try:

@@ -1,10 +1,10 @@
 """One client's conversation with one server: which messages are answered, and which relayed."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from itertools import count
 from os import urandom
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,17 +13,21 @@ from msgspec import Raw, Struct
 from actorcache.caller import Origin
 from actorcache.core.drops import EVERYTHING
 from actorcache.core.ticket import Join, Stage
-from actorcache.engine import Hit
 from actorcache.keys import encode
 from actorcache.log import log
 from actorcache.mcp import wire
-from actorcache.mcp.stdio.framing import Oversized
 from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, USER_KEYS, Call, Upstream
 
-MAX_OPEN = 10_000  # Requests at the server. Beyond it, the oldest is no longer followed.
+# Requests at the server, and their bytes. Beyond either, the oldest is no longer followed.
+MAX_OPEN = 10_000
+MAX_OPEN_BYTES = 128 * 2**20
 MAX_PARKED = 32 * 2**20  # Bytes of requests that wait here. Beyond it, no more do.
+PARKING = 4096  # What a request that waits costs beyond its bytes: a task and a ticket.
+MAX_COPIES = 8  # Waiters for a list or a resource: each gets a copy, with the `ttlMs` that is left.
 
-Send = Callable[[bytes], Awaitable[None]]
+
+class Send(Protocol):
+    async def __call__(self, *parts: bytes | memoryview) -> None: ...
 
 
 class _Open(Struct):
@@ -31,6 +35,7 @@ class _Open(Struct):
 
     id: Raw
     call: Call | None
+    size: int
     cancelled: bool = False
     reply: Callable[[Raw | None], None] | None = None  # The proxy's own: the client never sees it.
     twins: int = 0  # How many open requests share this id, so that answers can't be told apart.
@@ -45,7 +50,8 @@ class Session:
         self._tasks = tasks
         self._user_keys = (*USER_KEYS, *upstream.engine.config.user_meta_keys)
         self._open: dict[Hashable, _Open] = {}
-        self._waiting: dict[anyio.CancelScope, Raw] = {}  # For an equal read, by request id.
+        self._open_bytes = 0
+        self._waiting: dict[anyio.CancelScope, Hashable] = {}  # For an equal read, by request id.
         self._backlog: deque[tuple[bytes, Any]] = deque()  # Behind a listing of the tools.
         self._parked = 0
         self._unparked = anyio.Event()
@@ -74,20 +80,28 @@ class Session:
 
     # From the client
 
-    async def from_client(self, line: bytes | Oversized) -> None:
-        if isinstance(line, Oversized):
-            await self._refuse(line.id, wire.INVALID_REQUEST, wire.TOO_LARGE)
+    async def from_client(self, line: bytes | wire.Garbled) -> None:
+        if isinstance(line, wire.Garbled):
+            await self._discard_clients(line)
             return
         parsed = wire.parse(line)
         # The server may need a response of the client's before it can list its tools.
         if self._backlog and (isinstance(parsed, list) or parsed.method):
             self._backlog.append((line, parsed))
-            self._park(len(line))
+            self._park(line)
             await self.unparked(MAX_PARKED)
         elif unlisted := await self._client_sent(line, parsed):
             self._backlog.append((line, parsed))
-            self._park(len(line))
+            self._park(line)
             self._tasks.start_soon(self._work_off_backlog, unlisted)
+
+    async def _discard_clients(self, message: wire.Garbled) -> None:
+        log("warning", "discarded a message from the client", why=wire.TOO_LARGE)
+        if message.id and not message.method:  # It is the server that waits.
+            await self._note(message)
+            await self._to_server(_error(message.id, wire.INTERNAL_ERROR, wire.TOO_LARGE))
+        elif not message.method.startswith("notifications/"):
+            await self._to_client(_error(message.id, wire.INVALID_REQUEST, wire.TOO_LARGE))
 
     async def _client_sent(
         self, line: bytes, parsed: wire.Message | list[wire.Message], *, listed: bool = False
@@ -103,17 +117,22 @@ class Session:
             origin = self._origin(call)
             if not listed and upstream.needs_tools(call, origin):
                 return call
-            join = Join.REPORT if self._parked < MAX_PARKED else Join.RUN
-            if (hit := await upstream.lookup(call, origin, join)) is not None:
-                await self._answer(parsed.id, call, hit)
+            may_wait = self._parked < MAX_PARKED and (
+                call.method == "tools/call" or len(self._waiting) < MAX_COPIES
+            )
+            hit = await upstream.lookup(call, origin, Join.REPORT if may_wait else Join.RUN)
+            if hit is not None:
+                await self._to_client(wire.response(parsed.id, hit.result, b"\n"))
+                if hit.refresh is not None:
+                    await self._ask(call)
                 return None
             if call.ticket is not None and call.ticket.stage is Stage.NEW:
                 scope = anyio.CancelScope()
-                self._waiting[scope] = parsed.id
-                self._park(len(line))
-                self._tasks.start_soon(self._wait, scope, line, call, origin)
+                self._waiting[scope] = wire.id_key(parsed.id)
+                self._park(line)
+                self._tasks.start_soon(self._wait, scope, parsed.id, line, call, origin)
                 return None
-        await self._opened(_Open(parsed.id.copy(), call))
+        await self._opened(_Open(parsed.id.copy(), call, len(line)))
         await self._relay(line)
         return None
 
@@ -132,7 +151,8 @@ class Session:
             if (call := upstream.read(message, alone=False)) is not None:
                 await upstream.lookup(call, self._origin(call))
             if message.id:
-                await self._opened(_Open(message.id.copy(), call))
+                size = len(message.id) + len(message.params)
+                await self._opened(_Open(message.id.copy(), call, size))
             elif call is not None and message.method == "tools/call":
                 await upstream.lost(call)
             elif call is not None:
@@ -166,26 +186,24 @@ class Session:
             if item.call is not None:
                 self._upstream.keep_out(item.call, reason)
 
-    async def _answer(self, id: Raw, call: Call, hit: Hit) -> None:
-        await self._to_client(wire.response(id, hit.result, b"\n"))
-        if hit.refresh is not None:
-            await self._ask(call, lambda _: None)
-
     async def _wait(
-        self, scope: anyio.CancelScope, line: bytes, call: Call, origin: Origin
+        self, scope: anyio.CancelScope, id: Raw, line: bytes, call: Call, origin: Origin
     ) -> None:
         call.ticket = hit = None
         with scope:
             hit = await self._upstream.lookup(call, origin)
-        id = self._waiting.pop(scope)
+        del self._waiting[scope]
         if scope.cancel_called:
             await self._upstream.lost(call, cancelled=True)
         elif hit is not None:
-            await self._answer(id, call, hit)
+            # All waiters wake at once, so a copy for each would be without bound.
+            await self._to_client(*wire.response_parts(id, hit.result, b"\n"))
+            if hit.refresh is not None:
+                await self._ask(call)
         else:
-            await self._opened(_Open(id.copy(), call))
+            await self._opened(_Open(id.copy(), call, len(line)))
             await self._relay(line)
-        self._park(-len(line))
+        self._unpark(line)
 
     async def _work_off_backlog(self, unlisted: Call | None) -> None:
         while self._backlog:
@@ -194,13 +212,15 @@ class Session:
             line, parsed = self._backlog[0]
             unlisted = await self._client_sent(line, parsed, listed=unlisted is not None)
             if unlisted is None:
-                self._park(-len(self._backlog.popleft()[0]))
+                self._unpark(self._backlog.popleft()[0])
 
-    def _park(self, size: int) -> None:
-        self._parked += size
-        if size < 0:
-            unparked, self._unparked = self._unparked, anyio.Event()
-            unparked.set()
+    def _park(self, line: bytes) -> None:
+        self._parked += len(line) + PARKING
+
+    def _unpark(self, line: bytes) -> None:
+        self._parked -= len(line) + PARKING
+        unparked, self._unparked = self._unparked, anyio.Event()
+        unparked.set()
 
     async def _cancel(self, id: Any) -> bool:
         key = wire.id_key(Raw(wire.encode(id)))
@@ -210,7 +230,7 @@ class Session:
                 await self._upstream.lost(item.call, cancelled=True)
             return True
         for scope, waiting in self._waiting.items():
-            if wire.id_key(waiting) == key:
+            if waiting == key:
                 scope.cancel()
                 return False  # The server has never heard of it.
         return True
@@ -226,17 +246,25 @@ class Session:
         if first is not item:
             first.twins, first.cancelled = (first.twins or 1) + 1, False
             unfollowed = [first, item]
-        elif len(self._open) > MAX_OPEN:
-            unfollowed = [self._open.pop(next(iter(self._open)))]
+        else:
+            self._open_bytes += item.size
+        while len(self._open) > (MAX_OPEN if self._open_bytes <= MAX_OPEN_BYTES else 1):
+            unfollowed.append(self._close(next(iter(self._open))))
         for other in unfollowed:
             if (call := other.call) is not None:
                 other.call = None
                 await self._upstream.lost(call)
 
-    async def _ask(self, call: Call, reply: Callable[[Raw | None], None]) -> None:
+    def _close(self, key: Hashable) -> _Open:
+        item = self._open.pop(key)
+        self._open_bytes -= item.size
+        return item
+
+    async def _ask(self, call: Call, reply: Callable[[Raw | None], None] = lambda _: None) -> None:
         id = Raw(wire.encode(next(self._ids)))
-        await self._opened(_Open(id, call, reply=reply))
-        await self._relay(wire.request(id, call.method, call.again()) + b"\n")
+        line = wire.request(id, call.method, call.again()) + b"\n"
+        await self._opened(_Open(id, call, len(line), reply=reply))
+        await self._relay(line)
 
     async def _fetch(self, call: Call) -> Raw | None:
         done, results = anyio.Event(), list[Raw | None]()
@@ -251,11 +279,9 @@ class Session:
 
     # From the server
 
-    async def from_server(self, line: bytes | Oversized) -> None:
-        if isinstance(line, Oversized):
-            log("warning", "discarded a message from the server", why=wire.TOO_LARGE)
-            if line.id is not None and (key := wire.id_key(line.id)) in self._open:
-                await self._give_up(key, wire.TOO_LARGE)
+    async def from_server(self, line: bytes | wire.Garbled) -> None:
+        if isinstance(line, wire.Garbled):
+            await self._discard_servers(line)
             return
         parsed = wire.parse(line)
         messages = _each(parsed)
@@ -275,6 +301,18 @@ class Session:
         if line:
             await self._to_client(line)
 
+    async def _discard_servers(self, message: wire.Garbled) -> None:
+        log("warning", "discarded a message from the server", why=wire.TOO_LARGE)
+        if not message.id:
+            await self._upstream.notified(message)
+        elif message.method:  # The server may not read before more of its output has been read.
+            refusal = _error(message.id, wire.INVALID_REQUEST, wire.TOO_LARGE)
+            self._tasks.start_soon(self._to_server, refusal)
+        elif (instead := await self._responded(message)) != b"":
+            await self._to_client(
+                instead or _error(message.id, wire.INTERNAL_ERROR, wire.TOO_LARGE)
+            )
+
     async def _responded(self, message: wire.Message) -> bytes | None:
         """Returns what to send in the response's place, if anything."""
         key = wire.id_key(message.id)
@@ -287,9 +325,9 @@ class Session:
             if item is not None:
                 item.twins -= 1
                 if not item.twins:
-                    del self._open[key]
+                    self._close(key)
             return None
-        del self._open[key]
+        self._close(key)
         if item.call and type(message) is wire.Garbled:  # It may well be a success.
             self._upstream.keep_out(item.call, "unreadable", supersedes=True)
         stale = item.call and await self._upstream.answered(item.call, message.result)
@@ -299,22 +337,21 @@ class Session:
         return wire.response(item.id, stale.result, b"\n") if stale else None
 
     async def _give_up_all(self) -> None:
-        for key in list(self._open):
-            await self._give_up(key, self._failure)
+        while self._open:
+            await self._give_up(self._close(next(iter(self._open))))
 
-    async def _give_up(self, key: Hashable, text: str) -> None:
-        if (item := self._open.pop(key, None)) is None:
-            return
+    async def _give_up(self, item: _Open) -> None:
         stale = item.call and await self._upstream.lost(item.call)
         if item.reply is not None:
             item.reply(None)
         elif stale:
             await self._to_client(wire.response(item.id, stale.result, b"\n"))
         elif not item.cancelled:
-            await self._refuse(item.id, wire.INTERNAL_ERROR, text)
+            await self._to_client(_error(item.id, wire.INTERNAL_ERROR, self._failure))
 
-    async def _refuse(self, id: Raw | None, code: int, text: str) -> None:
-        await self._to_client(wire.error(id, code, text) + b"\n")
+
+def _error(id: Raw, code: int, text: str) -> bytes:
+    return wire.error(id, code, text) + b"\n"
 
 
 def _each(parsed: wire.Message | list[wire.Message]) -> list[wire.Message]:
