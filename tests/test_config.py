@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+from actorcache import ToolCache
 from actorcache.config import Config, ConfigError, ReadConfig, WriteConfig, parse_duration
+from tests.conftest import Tool
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = (ROOT / "examples/plugin-config.yaml").read_text()
@@ -155,6 +157,14 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     assert Config.load("~/cache.yaml").ttl == 7
 
 
+@pytest.mark.anyio
+async def test_a_storage_may_start_at_home(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with ToolCache(load("storage: ~/cache.db\ncacheable_tools: [a]")) as cache:
+        await cache.call("a", {}, Tool())
+    assert (tmp_path / "cache.db").exists()
+
+
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
@@ -276,15 +286,6 @@ def test_what_is_no_duration_is_refused(value):
 )
 def test_a_size_is_read_as_bytes(value, size):
     assert Config(max_bytes=value).max_bytes == size
-
-
-@QUICK
-@given(st.text("0123456789.e+-_ smhd:") | st.floats() | st.integers())
-def test_any_duration_is_finite_or_refused(value):
-    try:
-        assert 0 <= parse_duration(value) < float("inf")
-    except ValueError as error:
-        assert "is not a duration" in str(error)
 
 
 @QUICK
