@@ -46,11 +46,11 @@ def outcome(result: Any) -> Outcome:
         return Outcome.FAILURE
     if isinstance(kind, str) and kind in ("task", "input_required"):
         return Outcome.TASK if kind == "task" else Outcome.INCOMPLETE
-    if task is not None and _either(task, "taskId", "task_id") is not ABSENT:
-        # A to-do list's tool may well return a task with an id, but not with MCP's `ttl`.
-        if child(task, "ttl") is not ABSENT or type(result) is Raw:
-            return Outcome.TASK
-    return Outcome.ANSWER
+    if task is None or _either(task, "taskId", "task_id") is ABSENT:
+        return Outcome.ANSWER
+    # A to-do list's tool may well return a task with an id, but not with MCP's `ttl`.
+    is_handle = child(task, "ttl") is not ABSENT or type(result) is Raw
+    return Outcome.TASK if is_handle else Outcome.ANSWER
 
 
 def sources(result: Any) -> list[Any]:

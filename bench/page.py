@@ -1,6 +1,7 @@
 """docs/performance.md: each suite's table under its heading, and one plot drawn from them all."""
 
 import re
+from fractions import Fraction
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -23,7 +24,9 @@ def draw() -> None:
         if "| ratio ≤ " in line and "trio" not in line:
             work, _, peer, _, ratio, target, verdict = line.strip("| ").split(" | ")
             label = f"{suite}: {work} / {peer}".replace("`", "").replace(", asyncio", "")
-            rows.append((label, float(ratio), float(target.split()[-1]), verdict == "met"))
+            rows.append(
+                (label, float(ratio), float(Fraction(target.split()[-1])), verdict == "met")
+            )
     figure = Figure(figsize=(9, 1 + 0.24 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for place, (_, ratio, target, met) in enumerate(rows):
