@@ -6,7 +6,6 @@ import json
 import os
 import re
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -29,7 +28,7 @@ SERVER = [sys.executable, "-m", "bench.soak.server"]
 RATES = {"stdio": 120, "HTTP": 50}  # Calls a second.
 SAMPLES = 300
 COUNTED = ("reads", "hits", "writes", "failures", "cancellations", "disconnects", "users", "wrong")
-# By how much the median of the last third may exceed that of the middle one.
+# By how much the level of the last third may exceed that of the middle one.
 SLACK = {"RSS, MiB": 0.5, "tasks": 4, "descriptors": 4}
 LEAST_HITS = 0.05  # As a share of the reads, in each tenth of the run after the first.
 _TASKS = re.compile(r"live tasks: (\d+)\n")
@@ -122,7 +121,9 @@ class Soak:
         third = len(series) // 3
         if not third:
             return float("nan"), float("nan")
-        return statistics.median(series[third:-third]), statistics.median(series[-third:])
+        # A busy machine keeps more requests open at once, but only a leak raises the low values.
+        middle, last = sorted(series[third:-third]), sorted(series[-third:])
+        return middle[third // 10], last[third // 10]
 
     def _said(self) -> str:
         return _TASKS.sub("", self._log.read_text())

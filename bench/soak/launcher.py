@@ -8,6 +8,7 @@ from typing import Any
 
 from actorcache.cli import main
 from actorcache.core.drops import DropLog
+from actorcache.core.entry import shared_cost, shared_size
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.stdio import session
 
@@ -33,7 +34,17 @@ def _shrink(owner: object, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
+def _fill_shared_numbers() -> None:
+    """Entries share their costs and sizes through two tables, which take long to fill."""
+    for size in range(8192):
+        shared_size(size)
+    for exponent in range(-6, -1):
+        for digits in range(100, 1000):
+            shared_cost(digits * 10.0**exponent)
+
+
 if __name__ == "__main__":
+    _fill_shared_numbers()
     _shrink(Recent, "limit", TABLE_SIZE)
     _shrink(session, "MAX_OPEN", TABLE_SIZE)
     _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
