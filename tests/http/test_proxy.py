@@ -271,3 +271,13 @@ def test_headers_without_end_are_cut_off(proxy):
         with pytest.raises(ConnectionError):
             raw.sendall(b"x" * 2**25)
     assert proxy.call("read", authorization="x" * 30_000) == "read run 1"
+
+
+def test_sessions_share_answers_where_the_config_ignores_them(launch, server, tmp_path):
+    (config := tmp_path / "own.yaml").write_text(
+        "read_only: true\nignore_headers: [Mcp-Session-Id]"
+    )
+    proxy = launch(server.url, "--config", config)
+    for session in "a", "b":
+        assert proxy.call("read", mcp_session_id=session) == "read run 1"
+        proxy.http.delete(proxy.url, headers={"mcp-session-id": session})

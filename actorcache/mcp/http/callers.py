@@ -95,7 +95,9 @@ class Callers:
                 credentials = sha256(credentials + encode((own,))).digest()
         if session := self._sessions.get(seen.user):
             variant += encode_flat(session)
-        return Origin(seen.user, credentials=credentials, variant=variant, headers=seen.headers)
+        # The user is in the key, so it is the session only where the config lets that count.
+        user = seen.user if SESSION in seen.identity else seen.digest.hex()
+        return Origin(user, credentials=credentials, variant=variant, headers=seen.headers)
 
     def session_has(self, session: str, name: str, value: Any) -> None:
         """A session's capabilities or roots, on which its answers may depend."""
