@@ -29,9 +29,9 @@ RATES = {"stdio": 120, "HTTP": 50}  # Calls a second.
 SAMPLES = 300
 COUNTED = ("reads", "hits", "writes", "failures", "cancellations", "disconnects", "users", "wrong")
 # By how much the level of the last third may exceed that of the middle one.
-SLACK = {"RSS, MiB": 0.5, "tasks": 4, "descriptors": 4}
+SLACK = {"RSS, MiB": 0.5, "Python allocations, thousands": 2, "tasks": 4, "descriptors": 4}
 LEAST_HITS = 0.05  # As a share of the reads, in each tenth of the run after the first.
-_TASKS = re.compile(r"live tasks: (\d+)\n")
+_TASKS = re.compile(r"live tasks: (\d+), blocks: (\d+)\n")
 
 
 class Soak:
@@ -75,7 +75,9 @@ class Soak:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
-        self._series["tasks"] = [int(count) for count in _TASKS.findall(self._log.read_text())]
+        for live, blocks in _TASKS.findall(self._log.read_text()):
+            self._series["tasks"].append(int(live))
+            self._series["Python allocations, thousands"].append(int(blocks) / 1000)
         if not self.faults:
             self._judge()
 

@@ -1,4 +1,4 @@
-"""The command line, with small tables, and a count of its live tasks on stderr at each SIGUSR1."""
+"""The command line, with small tables, and its live tasks and allocations on stderr at each SIGUSR1."""
 
 import asyncio
 import os
@@ -9,8 +9,10 @@ from typing import Any
 from actorcache.cli import main
 from actorcache.core.drops import DropLog
 from actorcache.core.entry import shared_cost, shared_size
+from actorcache.mcp.http import callers
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.stdio import session
+from actorcache.tags import user_tag
 
 # At their real sizes the bounded tables would fill for the whole run, which looks like a leak.
 TABLE_SIZE = 128
@@ -26,7 +28,7 @@ def _report(*_: object) -> None:
         count = len(asyncio.all_tasks())
     except RuntimeError:
         count = _with_descendants(sys.modules["trio"].lowlevel.current_root_task())
-    os.write(2, b"live tasks: %d\n" % count)
+    os.write(2, b"live tasks: %d, blocks: %d\n" % (count, sys.getallocatedblocks()))
 
 
 def _shrink(owner: object, name: str, value: object) -> None:
@@ -35,7 +37,9 @@ def _shrink(owner: object, name: str, value: object) -> None:
 
 
 def _fill_shared_numbers() -> None:
-    """Entries share their costs and sizes through two tables, which take long to fill."""
+    """Entries share their costs, sizes and users' tags through tables that take long to fill."""
+    for user in range(1024):
+        user_tag(f"{user:064}")
     for size in range(8192):
         shared_size(size)
     for exponent in range(-6, -1):
@@ -46,6 +50,7 @@ def _fill_shared_numbers() -> None:
 if __name__ == "__main__":
     _fill_shared_numbers()
     _shrink(Recent, "limit", TABLE_SIZE)
+    _shrink(callers, "MAX_MISSES", TABLE_SIZE)
     _shrink(session, "MAX_OPEN", TABLE_SIZE)
     _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
     signal.signal(signal.SIGUSR1, _report)

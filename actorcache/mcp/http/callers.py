@@ -32,6 +32,7 @@ IGNORED_META = frozenset(
 # refuse for them does not hit; but they are no credentials.
 _DESCRIBING = ("accept", "content-type", "mcp-protocol-version", "mcp-method", "mcp-name")
 _CREDENTIALS = ("authorization", "cookie", "x-api-key", "x-forwarded-user", *USER_KEYS)
+MAX_MISSES = 1024  # Calls whose last miss is kept, to compare the next with.
 _MAX_WARNINGS = 16
 _MAX_CORS = 2048  # Bytes. Servers echo what a client sends.
 
@@ -62,7 +63,7 @@ class Callers:
         self._grants: Recent[str | None, object] = Recent()
         self._sessions: Recent[str, dict[str, bytes]] = Recent()  # By `Seen.user`.
         self._last_miss: Recent[int, dict[str, int]] = Recent()
-        self._last_miss.limit = 1024
+        self._last_miss.limit = MAX_MISSES
         self._culprits: Counter[str] = Counter()
 
     def see(self, headers: Headers, query: bytes) -> Seen:
