@@ -1,4 +1,4 @@
-"""The command line, with small tables, and its live tasks and allocations on stderr at each SIGUSR1."""
+"""The command line, with small tables. At each SIGUSR1 it reports its tasks and allocations."""
 
 import asyncio
 import os
