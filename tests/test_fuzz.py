@@ -78,7 +78,7 @@ def test_a_damaged_message_is_parsed_into_ids_that_can_be_answered(message, star
         assert isinstance(one.method, str)
         assert isinstance(wire.fields(one.params), dict | None)
         answer = json.loads(wire.error(one.id, 1, "").decode(errors="replace"))
-        assert answer.keys() == {"jsonrpc", "id", "error"}
+        assert answer.keys() == {"jsonrpc", "error", *(["id"] if one.id else [])}
         assert wire.id_key(one.id) in {wire.id_key(one.id)}
 
 

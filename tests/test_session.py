@@ -494,3 +494,19 @@ def test_a_server_that_keeps_renaming_its_tools_fills_no_memory(monkeypatch):
         known.learn([{"name": name}])
         dropped += known.doubt()
     assert (dropped, list(known.unconfirmed)) == (list("abcdefghi"), ["j"])
+
+
+async def test_a_cursor_that_the_server_refuses_drops_the_pages_before_it(clock):
+    engine = Engine(one_server(Config(read_only=True)), clock)
+    async with engine.running(), anyio.create_task_group() as tasks:
+        proxy = Proxy(engine, tasks)
+
+        async def first_page(cursor):
+            page = {"prompts": [], "nextCursor": cursor, "ttlMs": 60_000}
+            return (await proxy.ask("prompts/list", page))["nextCursor"]
+
+        assert [await first_page("dead"), await first_page("new")] == ["dead", "dead"]
+        await proxy.finish(
+            await proxy.start("prompts/list", cursor="dead"), "prompts/list", **ERROR
+        )
+        assert await first_page("new") == "new"

@@ -263,6 +263,9 @@ class Upstream:
         if call.record is not None:
             call.record(result or None)
         if not result:
+            if call.method in ADVERTISED and "cursor" in call.extras:
+                # The client starts over, and a stored page would give it the same dead cursor.
+                await self._drop_tools([call.method])
             if call.method == "tasks/result":
                 await self._task_ended(call.extras.get("taskId"))
             return None if ticket is None else await self._abandon(call, ticket, unknown=False)

@@ -144,4 +144,6 @@ def response_parts(id: Raw, result: Raw, end: bytes) -> tuple[bytes, memoryview,
 
 
 def error(id: Raw | None, code: int, text: str) -> bytes:
-    return encode({"jsonrpc": "2.0", "id": id or None, "error": {"code": code, "message": text}})
+    # Unlike plain JSON-RPC, MCP has no null id: an unknown one is left out.
+    known = {"id": id} if id else {}
+    return encode({"jsonrpc": "2.0", **known, "error": {"code": code, "message": text}})

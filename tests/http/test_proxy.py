@@ -107,6 +107,7 @@ def test_a_browser_can_read_a_hit(proxy, server):
 def test_on_loopback_a_foreign_host_or_origin_is_refused(proxy, server):
     foreign = [{"host": "evil.example"}, {"origin": "http://localhost.example"}, {"origin": "null"}]
     assert {proxy.send("read", **headers).status_code for headers in foreign} == {403}
+    assert "id" not in proxy.send("read", origin="null").json()
     base = proxy.url.removesuffix("/mcp")
     assert [proxy.http.get(base + path).status_code for path in ("/health", "/x")] == [200, 404]
     assert server.received == [] and "//127.0.0.1:" in base
