@@ -26,5 +26,11 @@ class Outbox:
 
     def __bool__(self) -> bool:
         return bool(
-            self.fetches or self.ended or self.drops or self.intents or self.replies or self.puts
+            self.fetches
+            or self.ended
+            or self.drops
+            or self.intents
+            or self.replies
+            or self.puts
+            or self.erased
         )
