@@ -18,8 +18,8 @@ from actorcache.core.ticket import Join, Ticket
 from actorcache.decorator import Declared, Decorators
 from actorcache.engine import Hit, checked, loading
 from actorcache.metrics import Snapshot
-from actorcache.results import Outcome
-from actorcache.rules import Rule
+from actorcache.rules.results import Outcome
+from actorcache.rules.rule import Rule
 from actorcache.threaded import Threaded
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.core.drops import Drop
 from actorcache.engine import Engine, Hit
-from actorcache.rules import Rule
-from actorcache.selection import select
+from actorcache.rules.rule import Rule
+from actorcache.rules.selection import select
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Parameter = inspect.Parameter

@@ -10,9 +10,9 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from actorcache import results, rules
 from actorcache.actors import messages as m
 from actorcache.actors.owner import Owner
+from actorcache.actors.storage import StorageActor
 from actorcache.actors.ticker import Ticker
 from actorcache.caller import Caller
 from actorcache.clock import Clock, system_clock
@@ -24,12 +24,13 @@ from actorcache.core.state import State
 from actorcache.core.ticket import Join, Loaded, Stage, Ticket
 from actorcache.log import log
 from actorcache.metrics import Snapshot, snapshot
-from actorcache.results import Outcome, essence
-from actorcache.rules import Rule
-from actorcache.storage.actor import StorageActor
+from actorcache.rules import results
+from actorcache.rules import rule as rules
+from actorcache.rules.results import Outcome, essence
+from actorcache.rules.rule import Rule
+from actorcache.rules.values import freeze
 from actorcache.storage.backend import backend_for
 from actorcache.storage.place import LIBRARY, Place
-from actorcache.values import freeze
 
 BATCH = 1024  # Hits after which a caller lets the owner count them.
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from actorcache.config.units import parse_duration, parse_size
 from actorcache.mcp import wire
 from actorcache.mcp.stdio.framing import Framer
-from actorcache.tags import Template, tag
+from actorcache.rules.tags import Template, tag
 
 
 def joined(*tokens):

@@ -11,8 +11,10 @@ import anyio
 import pytest
 from rich.console import Console
 
-from actorcache import control
 from actorcache.cli.stats import Proxy, Screen
+from actorcache.control import client, protocol, sockets
+from actorcache.control.server import label as label_of
+from actorcache.control.server import offered
 from actorcache.metrics import Snapshot, Stats
 from tests.conftest import Tool, own_runtime_dir
 from tests.stdio.client import ACTORCACHE, run
@@ -111,11 +113,11 @@ def test_a_symlink_or_another_users_folder_is_refused(folder, monkeypatch):
     (folder / "link").symlink_to(folder)
     monkeypatch.setenv("ACTORCACHE_RUNTIME_DIR", str(folder / "link"))
     with pytest.raises(OSError, match="symlink"):
-        control.find()
+        sockets.find()
     monkeypatch.setenv("ACTORCACHE_RUNTIME_DIR", str(folder))
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     with pytest.raises(OSError, match="of yours"):
-        control.find()
+        sockets.find()
 
 
 async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, folder):
@@ -123,16 +125,16 @@ async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, f
     cache = await make(cacheable_tools=["*"], metrics={"interval": 0.001})
     for number in range(400):  # So that a few snapshots fill the socket.
         await cache.call(f"{number:0200}", {}, Tool())
-    async with control.offered(cache._engine, ["server"], pytest.fail):
-        (path,) = control.find()
-        async with control.connect(path, control.Request(1, "watch")):
+    async with offered(cache._engine, ["server"], pytest.fail):
+        (path,) = sockets.find()
+        async with client.connect(path, protocol.Request(1, "watch")):
             await anyio.sleep(0.1)
             for request, error in [
-                (control.Request(2, "stats"), "refused: this proxy speaks version 1"),
-                (control.Request(1, "x"), "refused: there is no command 'x'"),
-                (control.Request(1, "clear"), ""),
+                (protocol.Request(2, "stats"), "refused: this proxy speaks version 1"),
+                (protocol.Request(1, "x"), "refused: there is no command 'x'"),
+                (protocol.Request(1, "clear"), ""),
             ]:
-                ((_, reply),) = await control.ask_all([path], request)
+                ((_, reply),) = await client.ask_all([path], request)
                 assert reply.error == error
     assert reply.dropped == 400
 
@@ -151,11 +153,11 @@ async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, f
     ],
 )
 def test_a_label_holds_no_secret(server, label):
-    assert control.label(server) == label
+    assert label_of(server) == label
 
 
 def reply(**figures):
-    return control.Reply(1, "server", stats=Snapshot(**figures).model_dump())
+    return protocol.Reply(1, "server", stats=Snapshot(**figures).model_dump())
 
 
 def drawn(proxy):

@@ -7,7 +7,7 @@ from mcp import types
 
 from actorcache import Caller, Hit
 from actorcache.core.drops import Drop, DropLog
-from actorcache.tags import Template
+from actorcache.rules.tags import Template
 from tests.conftest import Tool
 
 READS = [

@@ -1,1 +1,1 @@
-"""The tasks around the core: the owner, which alone changes it, and the ticker."""
+"""The tasks around the core: the owner, which alone changes it, the ticker and the storage's."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from actorcache.advice.evidence import Read, Repeat, Spans, Write, fields_of, is_result
 from actorcache.advice.observations import Observation
-from actorcache.tags import is_glob
+from actorcache.config.templates import is_glob
 
 ENOUGH = 3  # Observations that make a pattern.
 

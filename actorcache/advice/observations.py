@@ -12,10 +12,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from actorcache import results
-from actorcache.keys import encode
 from actorcache.log import log
-from actorcache.tags import texts
+from actorcache.rules import results
+from actorcache.rules.keys import encode
+from actorcache.rules.tags import texts
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20

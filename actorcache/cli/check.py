@@ -37,8 +37,8 @@ def _show(name: str, lines: Iterator[str]) -> None:
 
 
 def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
-    from actorcache.rules import Rules
-    from actorcache.tags import is_glob
+    from actorcache.config.templates import is_glob
+    from actorcache.rules.rule import Rules
 
     if is_glob(read.name):
         config = config.model_copy(update={"tool_names": None})
@@ -66,7 +66,7 @@ def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
 def _warnings(config: "Config") -> Iterator[str]:
     from fnmatch import fnmatchcase
 
-    from actorcache.tags import is_glob
+    from actorcache.config.templates import is_glob
 
     reads = config.cacheable_tools
     carried = {tag.partition(":")[0]: read.name for read in reads for tag in read.tags}

@@ -25,9 +25,9 @@ def clear(
 
     from actorcache.config import Config, ConfigError
     from actorcache.extras import MissingExtra
-    from actorcache.selection import select
-    from actorcache.storage import actor
-    from actorcache.storage.backend import backend_for
+    from actorcache.rules.selection import select
+    from actorcache.storage import clearing
+    from actorcache.storage.backend import backend_for, describe
 
     try:
         Config(storage=storage)
@@ -42,24 +42,24 @@ def clear(
 
     async def main() -> int:
         with anyio.fail_after(PATIENCE):
-            return await actor.clear(backend, drop)
+            return await clearing.clear(backend, drop)
 
     try:
         count = anyio.run(main)
     except Exception as error:
-        fail(f"can't clear {backend.name}: {actor.describe(error)}", 1)
+        fail(f"can't clear {backend.name}: {describe(error)}", 1)
     print(_dropped(count))
 
 
 def _clear_proxies(tool: str | None, tags: list[str] | None) -> None:
     import anyio
 
-    from actorcache import control
+    from actorcache.control import client, protocol
 
     if not all(map(str.isprintable, [tool or "", *(tags or ())])):
         fail("--tool and --tag must be printable text")
-    request = control.Request(control.VERSION, "clear", tool, tags)
-    replies = anyio.run(control.ask_all, running(), request)
+    request = protocol.Request(protocol.VERSION, "clear", tool, tags)
+    replies = anyio.run(client.ask_all, running(), request)
     if not replies:
         print(f"{NONE_RUNNING}; to clear a storage, give --storage")
     for pid, reply in replies:

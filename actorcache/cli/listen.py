@@ -10,7 +10,7 @@ import anyio
 
 from actorcache.cli.running import run
 from actorcache.cli.terminal import fail, say
-from actorcache.control import offered
+from actorcache.control.server import offered
 from actorcache.extras import MissingExtra, needs
 from actorcache.mcp.upstream import Upstream
 

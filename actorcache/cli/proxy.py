@@ -48,7 +48,7 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
     # The server starts while we import the rest.
     with options.start(command) as child:
         from actorcache.cli.running import run
-        from actorcache.control import offered
+        from actorcache.control.server import offered
         from actorcache.mcp.stdio.proxy import relay
 
         upstream = make_upstream()

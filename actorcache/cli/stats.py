@@ -13,7 +13,7 @@ from actorcache.cli.terminal import fail, printable
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderableType
 
-    from actorcache.control import Reply
+    from actorcache.control.protocol import Reply
 
 NONE_RUNNING = "no proxy is running"
 REDRAW = 0.5  # Seconds.
@@ -31,7 +31,7 @@ def stats(
     from rich.console import Console
     from rich.live import Live
 
-    from actorcache import control
+    from actorcache.control import client, protocol
 
     paths, console = running(), Console(markup=False, emoji=False, highlight=False)
 
@@ -42,7 +42,7 @@ def stats(
             console.print(Screen(proxies))
 
     if not watch:
-        replies = anyio.run(control.ask_all, paths, control.Request(control.VERSION, "stats"))
+        replies = anyio.run(client.ask_all, paths, protocol.Request(protocol.VERSION, "stats"))
         show([Proxy(pid, reply) for pid, reply in replies])
         raise SystemExit(1 if any(reply.error for _, reply in replies) else 0)
     with suppress(KeyboardInterrupt):
@@ -54,10 +54,10 @@ def stats(
 
 
 def running() -> list[Path]:
-    from actorcache import control
+    from actorcache.control import sockets
 
     try:
-        return control.find()
+        return sockets.find()
     except OSError as error:
         fail(f"can't look for proxies: {error}", 1)
 
@@ -85,28 +85,28 @@ class Proxy:
 async def _watch(show: Callable[[list[Proxy]], None]) -> None:
     import anyio
 
-    from actorcache import control
+    from actorcache.control import client, protocol, sockets
 
     proxies: dict[Path, Proxy] = {}
-    request, changed = control.Request(control.VERSION, "watch"), True
+    request, changed = protocol.Request(protocol.VERSION, "watch"), True
 
     async def follow(path: Path) -> None:
         nonlocal changed
         proxy = proxies[path]
-        with suppress(control.Gone):
+        with suppress(protocol.Gone):
             while True:
                 try:
-                    async with control.connect(path, request) as link:
+                    async with client.connect(path, request) as link:
                         while True:
-                            within = proxy.reply.interval + control.PATIENCE
+                            within = proxy.reply.interval + client.PATIENCE
                             try:
                                 proxy.update(await link.reply(within))
                             except TimeoutError:
                                 proxy.error = "does not answer"
                             changed = True
-                except control.Unreachable as error:
+                except protocol.Unreachable as error:
                     proxy.error, changed = str(error), True
-                    await anyio.sleep(control.PATIENCE)
+                    await anyio.sleep(client.PATIENCE)
         del proxies[path]
         changed = True
 
@@ -115,7 +115,9 @@ async def _watch(show: Callable[[list[Proxy]], None]) -> None:
             while True:
                 for path in running():
                     if path not in proxies:
-                        proxies[path] = Proxy(control.pid_of(path), control.Reply(control.VERSION))
+                        proxies[path] = Proxy(
+                            sockets.pid_of(path), protocol.Reply(protocol.VERSION)
+                        )
                         tasks.start_soon(follow, path)
                 await anyio.sleep(REDRAW)
                 if changed:

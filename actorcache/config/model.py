@@ -19,8 +19,8 @@ from pydantic import (
 
 from actorcache.config import plugin_file
 from actorcache.config.errors import ConfigError, Location, closest, explain, show, suggest
+from actorcache.config.templates import is_glob, parse_tag
 from actorcache.config.units import parse_duration, parse_size
-from actorcache.tags import Template, is_glob
 
 _KEY_PARTS = ("tool_name", "arguments", "user", "tenant", "server")
 
@@ -64,12 +64,12 @@ def _pattern(value: object) -> str:
 
 
 def _read_tag(text: str) -> str:
-    Template(text, write=False)
+    parse_tag(text, write=False)
     return text
 
 
 def _write_tag(text: str) -> str:
-    Template(text, write=True)
+    parse_tag(text, write=True)
     return text
 
 

@@ -8,9 +8,9 @@ from cpex.framework import GlobalContext  # type: ignore[import-untyped]
 
 from actorcache.caller import Origin
 from actorcache.config import Config
-from actorcache.keys import encode
 from actorcache.mcp.http.callers import IGNORED_HEADERS
-from actorcache.paths import ABSENT, reach
+from actorcache.rules.fields import ABSENT, reach
+from actorcache.rules.keys import encode
 
 # The gateway's own words for a call that got no result from its tool.
 _NO_RESULT = ("Tool invocation timed out", "Tool invocation failed", "MCP server error")

@@ -13,14 +13,14 @@ from cpex.framework import (  # type: ignore[import-untyped]
     ToolPreInvokeResult,
 )
 
-from actorcache import results
 from actorcache.actors.messages import Lookup
 from actorcache.contextforge import gateway, settings
 from actorcache.contextforge.shared import Call, Shared, cache_for, with_both_names
 from actorcache.core.ticket import Join, Ticket
 from actorcache.engine import Engine, Hit
 from actorcache.log import log
-from actorcache.results import Outcome
+from actorcache.rules import results
+from actorcache.rules.results import Outcome
 
 _TOKEN = "cache_ticket"
 _RESULT = "cached_result"

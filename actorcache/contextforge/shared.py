@@ -7,10 +7,10 @@ from uuid import uuid4
 
 from actorcache.clock import system_clock
 from actorcache.config import Config, WriteConfig
+from actorcache.config.templates import is_glob
 from actorcache.core.drops import Tags
 from actorcache.core.ticket import Ticket
 from actorcache.engine import Engine
-from actorcache.tags import is_glob
 from actorcache.threaded import Threaded
 
 MAX_OPEN = 10_000  # The post hook of a call may never come.

@@ -15,13 +15,13 @@ from actorcache.core.drops import EVERYTHING, Drop
 from actorcache.core.entry import Terms
 from actorcache.core.ticket import Join, Ticket
 from actorcache.engine import Engine, Hit
-from actorcache.keys import encode
 from actorcache.mcp import wire
 from actorcache.mcp.catalog import MAX_TOOLS, Catalog
 from actorcache.mcp.recent import Recent
-from actorcache.results import Outcome
-from actorcache.rules import Rule
-from actorcache.tags import call_tag, tag
+from actorcache.rules.keys import encode
+from actorcache.rules.results import Outcome
+from actorcache.rules.rule import Rule
+from actorcache.rules.tags import call_tag, tag
 
 REFRESH = "actorcache/refresh"  # In a request's `_meta`: skip the stored answer.
 REVISION = "io.modelcontextprotocol/protocolVersion"

@@ -20,7 +20,7 @@ def _digest(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class ToolDigests:
     """A list of tools, as digests: `tools` ignores all order, and `wire` none."""
 
     tools: str
@@ -53,12 +53,12 @@ class ToolCatalogCache:
             raise ValueError(f"max_catalogs is {max_catalogs}; it must be 0 or more")
         self._limit = max_catalogs
         # Comparing a few dumps is quicker than hashing one. Replaced whole, so threads may share.
-        self._catalogs: tuple[tuple[bytes, Catalog], ...] = ()
+        self._catalogs: tuple[tuple[bytes, ToolDigests], ...] = ()
 
     def __len__(self) -> int:
         return len(self._catalogs)
 
-    def get(self, tools: Iterable[Any]) -> Catalog:
+    def get(self, tools: Iterable[Any]) -> ToolDigests:
         """Equal tools in equal order give the same object. One changed in place is seen."""
         tools = list(tools)
         try:
@@ -68,7 +68,7 @@ class ToolCatalogCache:
         for known, catalog in self._catalogs:
             if known == identity:
                 return catalog
-        catalog = Catalog.of(tools)
+        catalog = ToolDigests.of(tools)
         self._catalogs = ((identity, catalog), *self._catalogs)[: self._limit]
         return catalog
 
@@ -90,10 +90,10 @@ class PrefixFingerprint:
         cls, system: Any, tools: Iterable[Any], catalog: ToolCatalogCache | None = None
     ) -> Self:
         """`system` is the prompt's text, its list of blocks, or None."""
-        return cls._of(system, Catalog.of(tools) if catalog is None else catalog.get(tools))
+        return cls._of(system, ToolDigests.of(tools) if catalog is None else catalog.get(tools))
 
     @classmethod
-    def _of(cls, system: Any, catalog: Catalog) -> Self:
+    def _of(cls, system: Any, catalog: ToolDigests) -> Self:
         if system is None or isinstance(system, str):
             prompt = _digest(system or "")
         else:  # No text starts with this byte.

@@ -7,12 +7,12 @@ from typing import Any
 
 Json = dict[str, Any]
 # A tool's name, description and options; its input schema; its marker's lifetime, if it has one.
-Entry = tuple[Json, Json, str | None]
+Spec = tuple[Json, Json, str | None]
 
 
 @dataclass(frozen=True, slots=True)
 class Provider:
-    write: Callable[[list[Entry]], list[Json]]
+    write: Callable[[list[Spec]], list[Json]]
     names: re.Pattern[str]
     options: tuple[str, ...]
     marker: str | None = None
@@ -41,42 +41,42 @@ class Provider:
                 yield from self.lifetimes(fields.get(key))
 
 
-def _anthropic(entries: list[Entry]) -> list[Json]:
+def _anthropic(specs: list[Spec]) -> list[Json]:
     wire = []
-    for fields, schema, ttl in entries:
+    for fields, schema, ttl in specs:
         wire.append({**fields, "input_schema": schema})
         if ttl:
             wire[-1]["cache_control"] = {"type": "ephemeral", "ttl": ttl}
     return wire
 
 
-def _bedrock(entries: list[Entry]) -> list[Json]:
+def _bedrock(specs: list[Spec]) -> list[Json]:
     wire: list[Json] = []
-    for fields, schema, ttl in entries:
+    for fields, schema, ttl in specs:
         wire.append({"toolSpec": {**fields, "inputSchema": {"json": schema}}})
         if ttl:
             wire.append({"cachePoint": {"type": "default", "ttl": ttl}})
     return wire
 
 
-def _openai_chat(entries: list[Entry]) -> list[Json]:
+def _openai_chat(specs: list[Spec]) -> list[Json]:
     return [
         {"type": "function", "function": {**fields, "parameters": schema}}
-        for fields, schema, _ in entries
+        for fields, schema, _ in specs
     ]
 
 
-def _openai_responses(entries: list[Entry]) -> list[Json]:
+def _openai_responses(specs: list[Spec]) -> list[Json]:
     # This API requires `strict`, and few MCP schemas keep to the strict subset.
     return [
         {"type": "function", **fields, "strict": fields.get("strict", False), "parameters": schema}
-        for fields, schema, _ in entries
+        for fields, schema, _ in specs
     ]
 
 
-def _gemini(entries: list[Entry]) -> list[Json]:
+def _gemini(specs: list[Spec]) -> list[Json]:
     # `parameters` takes only a subset of OpenAPI, which has no `$schema` or `const`.
-    functions = [{**fields, "parameters_json_schema": schema} for fields, schema, _ in entries]
+    functions = [{**fields, "parameters_json_schema": schema} for fields, schema, _ in specs]
     return [{"function_declarations": functions}] if functions else []
 
 

@@ -29,7 +29,7 @@ from actorcache.prompt.content import (
     check_size,
     decode,
 )
-from actorcache.rules import Rule
+from actorcache.rules.rule import Rule
 
 if TYPE_CHECKING:
     from httpx2 import Response

@@ -102,3 +102,10 @@ def backend_for(location: str) -> Backend:
     from actorcache.storage.sqlite import Sqlite
 
     return Sqlite(location)
+
+
+def describe(error: BaseException) -> str:
+    """Why a storage could not be used, in one line."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}"[:300]

@@ -13,9 +13,9 @@ from msgspec import Raw, Struct, msgpack
 from actorcache.config import Config
 from actorcache.core.drops import EVERYTHING, Drop, Tag
 from actorcache.core.entry import Entry, Value
-from actorcache.keys import encode
+from actorcache.rules.keys import encode
+from actorcache.rules.values import same, unpack
 from actorcache.storage.backend import Change
-from actorcache.values import same, unpack
 
 VERSION = 1
 _WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?\[]")

@@ -12,7 +12,7 @@ from actorcache.core.entry import shared_cost, shared_size
 from actorcache.mcp.http import callers
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.stdio import session
-from actorcache.tags import user_tag
+from actorcache.rules.tags import user_tag
 
 # At their real sizes the bounded tables would fill for the whole run, which looks like a leak.
 TABLE_SIZE = 128

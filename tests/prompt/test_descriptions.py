@@ -19,7 +19,7 @@ TOOLS = [
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """A loaded machine must not look like a failing disk."""
-    monkeypatch.setattr("actorcache.storage.actor.DEADLINE", 10)
+    monkeypatch.setattr("actorcache.actors.storage.DEADLINE", 10)
     monkeypatch.setattr("actorcache.storage.sqlite.BUSY_TIMEOUT", 5)
 
 

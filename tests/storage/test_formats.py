@@ -14,7 +14,8 @@ import anyio
 import pytest
 
 from actorcache import Caller, Config, Hit, ToolCache
-from actorcache.storage import actor, formats
+from actorcache.actors import storage as actor
+from actorcache.storage import formats
 from actorcache.storage.backend import Put
 
 from ..conftest import Tool

@@ -13,7 +13,7 @@ from tests.stdio.client import ACTORCACHE, LineClient, message, proxy_command, r
 WINDOW = 0.1
 CONFIG = {"read_only": True, "cacheable_tools": [{"name": "read", "tags": ["item:{id}"]}]}
 # A slow machine must not look like an outage.
-PATIENT = "from actorcache.storage import actor; actor.DEADLINE = 30; import actorcache.__main__"
+PATIENT = "from actorcache.actors import storage; storage.DEADLINE = 30; import actorcache.__main__"
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ from urllib.parse import quote
 import anyio
 import pytest
 
+from actorcache.actors import storage as actor
 from actorcache.core.drops import EVERYTHING
-from actorcache.storage import actor
-from actorcache.storage.backend import JOURNAL, Change, Request, backend_for
+from actorcache.storage.backend import JOURNAL, Change, Request, backend_for, describe
+from actorcache.storage.clearing import clear
 
 from ..servers import missing
 from ..servers.redis_server import RedisServer, free_port, redis_cluster
@@ -192,8 +193,8 @@ async def test_an_unknown_or_another_hosts_certificate_is_refused(tls, address, 
     redis, url, certificate = tls(address)
     with redis:
         with pytest.raises(Exception) as caught:
-            await actor.clear(backend_for(url + query.format(certificate)), EVERYTHING)
-        assert "certificate verify failed" in actor.describe(caught.value)
+            await clear(backend_for(url + query.format(certificate)), EVERYTHING)
+        assert "certificate verify failed" in describe(caught.value)
 
 
 async def test_clear_leaves_foreign_keys_alone(redis):
@@ -202,7 +203,7 @@ async def test_clear_leaves_foreign_keys_alone(redis):
         redis.command("SET", key, "mine")
     async with worker(redis.url) as cache:
         old = await read(cache)
-    assert await actor.clear(backend_for(redis.url), EVERYTHING) == 1
+    assert await clear(backend_for(redis.url), EVERYTHING) == 1
     assert redis.command("MGET", *foreign) == [b"mine"] * len(foreign)
     assert {redis.command("TTL", key) for key in foreign} == {-1}
     async with worker(redis.url) as cache:

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from actorcache.storage.actor import RETRY
+from actorcache.actors.storage import RETRY
 from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request
 from actorcache.storage.sqlite import UNUSED, Sqlite
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from actorcache import BlockingToolCache, Caller, Config, Hit, Ticket, ToolCache, engine
-from actorcache.storage import actor
+from actorcache.actors import storage as actor
 from actorcache.storage.backend import JOURNAL
 from tests.conftest import Tool
 from tests.storage.worker_process import RULES, Link

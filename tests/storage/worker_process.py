@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 
 from actorcache import Config, ToolCache, engine
-from actorcache.storage import actor
+from actorcache.actors import storage as actor
 from actorcache.storage.backend import backend_for
 
 ACCOUNTS = 16

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 from actorcache.caller import Origin
 from actorcache.core.drops import Drop
 from actorcache.engine import Engine
-from actorcache.keys import encode, encode_flat
 from actorcache.log import log
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.upstream import CAPABILITIES, NOTIFY_ME, REFRESH, REVISION, USER_KEYS, Call
-from actorcache.tags import user_tag
+from actorcache.rules.keys import encode, encode_flat
+from actorcache.rules.tags import user_tag
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 

@@ -16,7 +16,7 @@ from actorcache.mcp.http.callers import SESSION, Callers, Headers, Seen
 from actorcache.mcp.http.sse import Events
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.upstream import INPUT_METHODS, Call, Upstream
-from actorcache.results import Outcome, outcome
+from actorcache.rules.results import Outcome, outcome
 
 Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
 

@@ -9,9 +9,9 @@ from mcp.server.context import ServerRequestContext
 
 from actorcache.caller import Origin
 from actorcache.engine import Engine
-from actorcache.keys import encode
 from actorcache.mcp.http import callers as http
 from actorcache.mcp.upstream import USER_KEYS, Call
+from actorcache.rules.keys import encode
 
 # Claims that differ between two tokens of one grant. Any other may name a tenant or a role.
 _PER_TOKEN = frozenset({"exp", "iat", "nbf", "jti", "auth_time", "nonce", "uti", "aio", "rh"})

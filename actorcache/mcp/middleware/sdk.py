@@ -22,7 +22,7 @@ from actorcache.mcp.middleware.server_cache import (
 )
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.upstream import LIST_AGAIN, LIST_TIMEOUT, MAX_PAGES, NOTIFY_ME
-from actorcache.values import same
+from actorcache.rules.values import same
 
 
 def _dump(result: HandlerResult) -> Any:

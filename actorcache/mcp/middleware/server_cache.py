@@ -21,10 +21,10 @@ from actorcache.mcp.middleware.callers import Callers, meta_of
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.upstream import INPUT_METHODS, ONE_OFF, REFRESH, one_server
 from actorcache.metrics import Snapshot
-from actorcache.results import Outcome
-from actorcache.rules import Rule
-from actorcache.selection import select
-from actorcache.tags import tag
+from actorcache.rules.results import Outcome
+from actorcache.rules.rule import Rule
+from actorcache.rules.selection import select
+from actorcache.rules.tags import tag
 from actorcache.threaded import Threaded
 
 UNDEFINED = Definition(None, b"")

@@ -13,10 +13,10 @@ from msgspec import Raw, Struct
 from actorcache.caller import Origin
 from actorcache.core.drops import EVERYTHING
 from actorcache.core.ticket import Join, Stage
-from actorcache.keys import encode
 from actorcache.log import log
 from actorcache.mcp import wire
 from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, USER_KEYS, Call, Upstream
+from actorcache.rules.keys import encode
 
 # Requests at the server, and their bytes. Beyond either, the oldest is no longer followed.
 MAX_OPEN = 10_000

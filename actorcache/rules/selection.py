@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, Drop, Tag
-from actorcache.rules import Rule
-from actorcache.tags import call_tag, is_glob, named, user_tag
+from actorcache.rules.rule import Rule
+from actorcache.rules.tags import call_tag, named, user_tag
 
 
 def select(

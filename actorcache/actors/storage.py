@@ -19,13 +19,23 @@ from actorcache.actors import messages as m
 from actorcache.actors.owner import Owner
 from actorcache.clock import Clock
 from actorcache.config import Config
-from actorcache.core.drops import EVERYTHING, NOTHING, Drop, DropLog
+from actorcache.core.drops import EVERYTHING, NOTHING, DropLog
 from actorcache.core.entry import Entry
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.ticket import Fetched, Join, Stage, Ticket
 from actorcache.log import log
 from actorcache.storage import formats
-from actorcache.storage.backend import JOURNAL, Backend, Connection, Found, Get, Put, Reply, Request
+from actorcache.storage.backend import (
+    JOURNAL,
+    Backend,
+    Connection,
+    Found,
+    Get,
+    Put,
+    Reply,
+    Request,
+    describe,
+)
 from actorcache.storage.formats import Event
 from actorcache.storage.place import Place
 
@@ -301,17 +311,3 @@ class StorageActor:
 
     def _key(self, read: Ticket | Entry) -> str:
         return sha256(self._partition + read.terms.rule + read.key).hexdigest()[:48]
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return f"{type(error).__name__}: {error}"[:300]
-
-
-async def clear(backend: Backend, drop: Drop) -> int:
-    """Invalidate in every realm, as a worker would. Returns how many records went."""
-    request = Request("", changes=[Event("", "", drop).change()])
-    async with backend.connect() as connection:
-        realms = await connection.realms()
-        return sum([(await connection.exchange(realm, request)).dropped for realm in realms])

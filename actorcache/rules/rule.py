@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from actorcache import results
 from actorcache.caller import Caller
 from actorcache.config import Config, ReadConfig, WriteConfig
+from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tags
 from actorcache.core.entry import Terms
 from actorcache.core.ticket import Ticket
-from actorcache.keys import Keys, NoKeyFields, encode
 from actorcache.log import log
-from actorcache.paths import ABSENT, reach
-from actorcache.tags import Pieces, Template, call_tag, is_glob, user_tag
+from actorcache.rules import results
+from actorcache.rules.fields import ABSENT, reach
+from actorcache.rules.keys import Keys, NoKeyFields, encode
+from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
 
 _Named = TypeVar("_Named", ReadConfig, WriteConfig)
 

@@ -15,8 +15,8 @@ from msgspec import msgpack
 
 from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig
-from actorcache.paths import ABSENT, child
-from actorcache.values import ATOMS
+from actorcache.rules.fields import ABSENT, child
+from actorcache.rules.values import ATOMS
 
 # Exact only for text and bytes, and plain mappings of them.
 encode_flat = msgpack.Encoder(order="sorted").encode

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from actorcache.paths import ABSENT, child, reach
+from actorcache.rules.fields import ABSENT, child, reach
 
 
 class Outcome(Enum):

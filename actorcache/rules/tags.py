@@ -1,7 +1,6 @@
 """Tags, and the templates that make them from a call's arguments and result."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
@@ -13,11 +12,11 @@ from pathlib import PurePath
 from typing import Any, TypeAlias
 from uuid import UUID
 
+from actorcache.config.templates import Hole, is_glob, parse_tag
 from actorcache.core.drops import Drop, Tag
-from actorcache.paths import reach
+from actorcache.rules.fields import reach
 
 MAX_TAGS = 1000  # From one template. More count as a tag that can't be filled.
-_HOLE = re.compile(r"\{([^{}]*)\}")
 
 # For each piece of a template: its possible texts, None if it has none, or a path in the result.
 Pieces: TypeAlias = list["list[str] | tuple[str, bool] | None"]
@@ -44,10 +43,6 @@ def user_tag(user: str) -> Tag:
     return _digest(b"user", user.encode(errors="surrogatepass"))
 
 
-def is_glob(name: str) -> bool:
-    return any(character in name for character in "*?[")
-
-
 def named(names: Iterable[str]) -> Drop:
     """What tags cover as a user writes them: `user:42`, `user:*`, `tool:search_*`."""
     tags: set[Tag] = set()
@@ -65,24 +60,10 @@ class Template:
 
     def __init__(self, text: str, *, write: bool) -> None:
         self.text = text
-        self.family, _, value = text.partition(":")
-        if not re.fullmatch(r"[^\s{}*?\[]+", self.family):
-            raise ValueError(f"tag {text!r} must start with a plain name, as in 'user:{{user_id}}'")
-        parts = _HOLE.split(value)
-        literal = "".join(parts[::2])
-        if "{" in literal or "}" in literal:
-            raise ValueError(f"tag {text!r} has a brace without its pair")
-        self.wild = is_glob(literal) if self.family == "tool" else "*" in literal
-        if self.wild and not write:
-            raise ValueError(f"tag {text!r} has a wildcard, which only `invalidates` may use")
-        if self.wild and (len(parts) > 1 or (self.family != "tool" and value != "*")):
-            raise ValueError(
-                f"tag {text!r} can't be matched in part; '{self.family}:*' drops its whole family"
-            )
-        if self.family == "tool" and not write:
-            raise ValueError(f"tag {text!r}: every entry carries its own tool's tag; use another")
-        self._parts = [_hole(text, part) if n % 2 else part for n, part in enumerate(parts)]
-        self.late = any(hole[0].startswith("result.") for hole in self._parts[1::2])
+        self.family, self._parts, self.wild = parse_tag(text, write=write)
+        self.late = any(
+            isinstance(part, Hole) and part.field.startswith("result.") for part in self._parts
+        )
         self.family_tag = f"{self.family}:*"
         self._whole_family = named([self.family_tag])
 
@@ -116,15 +97,6 @@ class Template:
             return named([self.text])
         tags = self.fill(pieces, result)
         return self._whole_family if tags is None else Drop(frozenset(tags))
-
-
-def _hole(template: str, text: str) -> tuple[str, bool]:
-    path, bar, name = (part.strip() for part in text.partition("|"))
-    if not all(path.split(".")):
-        raise ValueError(f"tag {template!r} needs an argument's name between its braces")
-    if bar and name != "path":
-        raise ValueError(f"tag {template!r} has an unknown filter {name!r}; the only one is 'path'")
-    return path, bool(bar)
 
 
 def texts(value: Any, is_path: bool) -> list[str] | None:

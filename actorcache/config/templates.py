@@ -1,0 +1,51 @@
+"""The syntax of a tag with holes, such as `user:{user_id}` or `order:{result.id}`."""
+
+import re
+from typing import NamedTuple
+
+_HOLE = re.compile(r"\{([^{}]*)\}")
+
+
+class Hole(NamedTuple):
+    field: str  # A dotted path into the arguments, or into the result after `result.`.
+    is_path: bool  # It has the filter `|path`, so its value names a file.
+
+
+class Syntax(NamedTuple):
+    family: str
+    parts: list[str | Hole]
+    wild: bool  # It names a whole family, or tools by a glob.
+
+
+def is_glob(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def parse_tag(text: str, *, write: bool) -> Syntax:
+    """Raises ValueError, in words for the user, if a read or a `write` can't have this tag."""
+    family, _, value = text.partition(":")
+    if not re.fullmatch(r"[^\s{}*?\[]+", family):
+        raise ValueError(f"tag {text!r} must start with a plain name, as in 'user:{{user_id}}'")
+    parts = _HOLE.split(value)
+    literal = "".join(parts[::2])
+    if "{" in literal or "}" in literal:
+        raise ValueError(f"tag {text!r} has a brace without its pair")
+    wild = is_glob(literal) if family == "tool" else "*" in literal
+    if wild and not write:
+        raise ValueError(f"tag {text!r} has a wildcard, which only `invalidates` may use")
+    if wild and (len(parts) > 1 or (family != "tool" and value != "*")):
+        raise ValueError(
+            f"tag {text!r} can't be matched in part; '{family}:*' drops its whole family"
+        )
+    if family == "tool" and not write:
+        raise ValueError(f"tag {text!r}: every entry carries its own tool's tag; use another")
+    return Syntax(family, [_hole(text, p) if n % 2 else p for n, p in enumerate(parts)], wild)
+
+
+def _hole(template: str, text: str) -> Hole:
+    path, bar, name = (part.strip() for part in text.partition("|"))
+    if not all(path.split(".")):
+        raise ValueError(f"tag {template!r} needs an argument's name between its braces")
+    if bar and name != "path":
+        raise ValueError(f"tag {template!r} has an unknown filter {name!r}; the only one is 'path'")
+    return Hole(path, bool(bar))
