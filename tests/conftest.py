@@ -1,3 +1,4 @@
+import logging
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -52,6 +53,12 @@ def own_runtime_dir():
 def _away_from_the_users_proxies():
     with own_runtime_dir():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _in_a_host_without_logging(monkeypatch):
+    """pytest's own handlers would keep the cache's warnings from standard error."""
+    monkeypatch.setattr(logging.getLogger("actorcache"), "hasHandlers", lambda: False)
 
 
 @pytest.fixture(params=["asyncio", "trio"])

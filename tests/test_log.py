@@ -1,0 +1,39 @@
+"""Where the cache's log goes."""
+
+import logging
+
+import pytest
+
+from actorcache import ToolCache
+from tests.conftest import Tool
+
+
+@pytest.fixture
+def logger(monkeypatch):
+    """The cache's logger, in a host whose handlers are pytest's."""
+    monkeypatch.delattr(logger := logging.getLogger("actorcache"), "hasHandlers")
+    return logger
+
+
+async def test_a_host_that_has_set_up_logging_gets_the_records(logger, caplog, capsys):
+    await ToolCache().call("read", {}, Tool())
+    (record,) = caplog.records
+    assert (record.name, record.levelname) == ("actorcache", "WARNING")
+    assert record.getMessage() == record.actorcache["event"]
+    assert "not running" in record.getMessage() and not capsys.readouterr().err
+
+
+async def test_a_host_can_silence_the_log(logger, caplog, capsys):
+    with caplog.at_level("ERROR", "actorcache"):
+        await ToolCache().call("read", {}, Tool())
+    assert not caplog.records and not capsys.readouterr().err
+
+
+async def test_without_any_handler_a_warning_reaches_standard_error(capsys):
+    await ToolCache().call("read", {}, Tool())
+    assert capsys.readouterr().err.startswith("actorcache warning: the cache is not running")
+
+
+async def test_a_faulty_handler_fails_no_call(logger, monkeypatch):
+    monkeypatch.setattr(logger, "handlers", [logging.Handler()])  # It has no `emit`.
+    assert await ToolCache().call("read", {}, Tool()) == 1
