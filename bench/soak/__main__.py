@@ -27,7 +27,10 @@ from bench.workload import LOOPS
 SERVER = [sys.executable, "-m", "bench.soak.server"]
 RATES = {"stdio": 120, "HTTP": 50}  # Calls a second.
 SAMPLES = 300
-COUNTED = ("reads", "hits", "writes", "failures", "cancellations", "disconnects", "users", "wrong")
+COUNTED = (
+    *("reads", "hits", "hits on others' writes", "writes", "failures"),
+    *("cancellations", "disconnects", "users", "wrong"),
+)
 # By how much the level of the last third may exceed that of the middle one.
 SLACK = {"RSS, MiB": 0.5, "Python allocations, thousands": 2, "tasks": 4, "descriptors": 4}
 LEAST_HITS = 0.05  # As a share of the reads, in each tenth of the run after the first.
@@ -63,7 +66,8 @@ class Soak:
                 await client.start()
             async with asyncio.TaskGroup() as tasks:
                 watcher = tasks.create_task(self._watch(process.pid, seconds / SAMPLES))
-                await drive(client, self._checker, self._rate, time.monotonic() + seconds)
+                end = time.monotonic() + seconds
+                await drive(client, self._checker, self._rate, lambda: time.monotonic() >= end)
                 watcher.cancel()
             async with asyncio.timeout(PATIENCE):
                 await client.stop()

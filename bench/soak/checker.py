@@ -5,18 +5,20 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from bench.soak.server import WRITES
+from bench.soak.server import WRITES, Row, row_of
 
 
 class Checker:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.faults: list[str] = []
-        self._written: Counter[tuple[str, str]] = Counter()
+        # The newest version of each row that a writer has been told of, and who that was.
+        self._written: dict[Row, tuple[int, str]] = {}
 
     def expect(self, id: int, user: str, tool: str, key: str) -> Callable[[dict[str, Any]], None]:
         """Call this just before a request is sent, and its result with the reply, if one comes."""
-        oldest, sent = self._written[user, key], time.monotonic()
+        place, sent = row_of(user, key), time.monotonic()
+        oldest, writer = self._written.get(place, (0, user))
         self.counts["writes" if tool in WRITES else "reads"] += 1
 
         def judge(reply: dict[str, Any]) -> None:
@@ -30,13 +32,15 @@ class Checker:
             elif (row["user"], row["tool"], row["key"]) != (user, tool, key):
                 fault = "another call's answer"
             elif row["version"] < oldest:
-                fault = f"an answer from before version {oldest}"
+                fault = f"an answer from before {writer}'s version {oldest}"
             elif (failed or tool in WRITES) and row["request"] != id:
                 fault = "a reused failure or write"
             elif tool in WRITES:  # One that fails has changed its row too.
-                self._written[user, key] = max(self._written[user, key], row["version"])
-            else:
-                self.counts["hits"] += row["answered"] < sent
+                written = row["version"], user
+                self._written[place] = max(self._written.get(place, written), written)
+            elif row["answered"] < sent:
+                self.counts["hits"] += 1
+                self.counts["hits on others' writes"] += writer != user
             if fault:
                 self.counts["wrong"] += 1
                 self.faults.append(

@@ -1,4 +1,4 @@
-"""The upstream: a version for each user and key. It is slow and fails at random."""
+"""The upstream: a version for each row, private or shared. It is slow and fails at random."""
 
 import asyncio
 import itertools
@@ -15,6 +15,7 @@ from bench.soak import framing
 TICKET_TIMEOUT = 0.5
 READS = ("get", "find")
 WRITES = ("put", "put_by_ref", "put_unlisted")
+SHARED = ("shared-0", "shared-1", "shared-2")
 CONFIG = {
     "ttl": "30s",
     "max_entries": 200,
@@ -29,9 +30,16 @@ CONFIG = {
     ],
 }
 
-versions: Counter[tuple[str, str]] = Counter()
+Row = tuple[str | None, str]
+
+versions: Counter[Row] = Counter()
 chance = random.Random(0)
 sessions = itertools.count()
+
+
+def row_of(user: str, key: str) -> Row:
+    """A shared key names the same row for everybody. Any other names one of the user's own."""
+    return None if key in SHARED else user, key
 
 
 async def _work() -> None:
@@ -47,12 +55,13 @@ async def answer(request: dict[str, Any], user: str) -> dict[str, Any]:
     if request["method"] == "tools/list":
         tools = [{"name": name, "inputSchema": {"type": "object"}} for name in READS + WRITES]
         return reply | {"result": {"tools": tools}}
-    tool, (key,) = request["params"]["name"], request["params"]["arguments"].values()
+    tool, arguments = request["params"]["name"], request["params"]["arguments"]
+    key = arguments.get("key") or arguments["ref"]
     # With time on both sides of the row's use, reads and writes overtake each other in all ways.
     await _work()
     if tool in WRITES:
-        versions[user, key] += 1
-    row = {"user": user, "tool": tool, "key": key, "version": versions[user, key]}
+        versions[row_of(user, key)] += 1
+    row = {"user": user, "tool": tool, "key": key, "version": versions[row_of(user, key)]}
     await _work()
     row |= {"request": request["id"], "answered": time.monotonic()}
     fate = chance.random()

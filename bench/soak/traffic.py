@@ -4,12 +4,15 @@ import asyncio
 import itertools
 import random
 import time
+from collections.abc import Callable
 
 from bench.soak.checker import Checker
 from bench.soak.clients import Http, Stdio
+from bench.soak.server import SHARED
 
 AT_ONCE = 8
 REGULARS = 24
+SHARED_VISITS = 0.25  # The share of visits that go to a row that all users read and write.
 PATIENCE = 30  # Seconds after which an answer counts as lost.
 # Each tool's argument and weight. No rule makes a tag from `ref`.
 TOOLS = {
@@ -21,8 +24,10 @@ TOOLS = {
 }
 
 
-async def drive(client: Stdio | Http, checker: Checker, rate: float, until: float) -> None:
-    """Make about `rate` calls a second, until that time or the first fault."""
+async def drive(
+    client: Stdio | Http, checker: Checker, rate: float, enough: Callable[[], bool]
+) -> None:
+    """Make about `rate` calls a second, until that is `enough` or the first fault."""
     chance, numbers = random.Random(0), itertools.count()
     names, weights = list(TOOLS), [weight for _, weight in TOOLS.values()]
 
@@ -33,18 +38,21 @@ async def drive(client: Stdio | Http, checker: Checker, rate: float, until: floa
         patience = chance.uniform(0, 0.02) if chance.random() < 0.1 else None
         await client.call(user, request, checker.expect(id, user, tool, key), patience)
 
+    def shared_or(own: str) -> str:
+        return chance.choice(SHARED) if chance.random() < SHARED_VISITS else own
+
     async def visit() -> int:
         """Returns the number of calls made."""
         if chance.random() < 0.1:
             checker.counts["users"] += 1
-            user, key = f"stranger-{next(numbers)}", f"new-{next(numbers)}"
+            user, key = f"stranger-{next(numbers)}", shared_or(f"new-{next(numbers)}")
             await call(user, key)
             await call(user, key)
             await client.leave(user)
             return 2
         # Neighbours use the same keys, so an answer that crossed users would be seen.
         number = int(REGULARS * chance.random() ** 3)
-        user, key = f"regular-{number}", f"row-{number + chance.randrange(3)}"
+        user, key = f"regular-{number}", shared_or(f"row-{number + chance.randrange(3)}")
         calls = [call(user, key) for _ in range(chance.choice((1, 1, 1, 3)))]
         await asyncio.gather(*calls)
         if chance.random() < 0.003:
@@ -52,7 +60,8 @@ async def drive(client: Stdio | Http, checker: Checker, rate: float, until: floa
         return len(calls)
 
     async def work() -> None:
-        while (start := time.monotonic()) < until and not checker.faults:
+        while not enough() and not checker.faults:
+            start = time.monotonic()
             async with asyncio.timeout(PATIENCE):
                 calls = await visit()
             pause = calls * chance.uniform(0, 2 * AT_ONCE / rate)
