@@ -2,13 +2,13 @@
 
 import os
 
-import anyio
 import pytest
 
 from actorcache.storage.backend import JOURNAL, Change, Found, Get, Put, Request, backend_for
 from actorcache.storage.formats import tag_text
 
 from ..servers.redis_server import RedisServer, redis_cluster
+from .worker import until
 
 LONG = 3600.0
 INSTANT = 0.001
@@ -80,9 +80,16 @@ def put(key, *tags, age=0.0, life=LONG, data=b"data"):
     return Put(key, [*tags], age, life, data)
 
 
-async def an_instant():
-    """Redis's clock can't be passed in."""
-    await anyio.sleep(5 * INSTANT)
+async def an_instant(worker):
+    """Redis's clock can't be passed in, so an intent in a realm of its own serves as a timer."""
+    timer = Worker(worker.connection, os.urandom(8).hex(), "timer")
+    await timer()
+    await timer(intents=[("timer:1", 2 * INSTANT, "an event")])
+
+    async def is_over():
+        return (await timer()).intents == [("timer:1", True, "an event")]
+
+    await until(is_over)
 
 
 async def test_a_newcomer_learns_the_generation_and_that_it_missed_events(ann):
@@ -135,7 +142,7 @@ async def test_a_request_is_carried_out_in_the_order_of_its_fields(ann):
 
 async def test_an_ended_record_is_not_found_and_the_sweep_frees_it(ann):
     await ann(puts=[put("a", "a", life=INSTANT), put("b", life=INSTANT), put("c")])
-    await an_instant()
+    await an_instant(ann)
     assert await ann.has("abc") == ["c"]
     assert (await ann(changes=[Change("e", ["a"])])).dropped == 1
     await ann(sweep=True)
@@ -168,7 +175,7 @@ async def test_a_record_over_the_byte_bound_displaces_only_its_older_self(ann):
 async def test_a_removed_record_gives_back_exactly_its_bytes(ann, removal):
     ann.state["max_bytes"] = 2 * put("a", "t").size
     await ann(puts=[put("a", "t", life=INSTANT if "sweep" in removal else LONG)])
-    await an_instant()
+    await an_instant(ann)
     await ann(**removal)
     await ann(puts=[put("b", "t", life=100), put("c", "t", life=200), put("d", "t", life=300)])
     assert await ann.has("abcd") == ["c", "d"]
@@ -236,7 +243,7 @@ async def test_a_worker_beyond_the_journal_is_told_that_events_are_lost(ann):
 
 async def test_an_intent_stays_until_withdrawn_and_says_when_its_time_is_over(ann, bob):
     await ann(intents=[("a:1", LONG, "an event"), ("a:2", INSTANT, "another")])
-    await an_instant()
+    await an_instant(ann)
     await bob(sweep=True, changes=[Change("e", everything=True)])
     assert sorted((await bob()).intents) == [("a:1", False, "an event"), ("a:2", True, "another")]
     assert (await bob(withdrawn=["a:2", "absent"])).intents == [("a:1", False, "an event")]
@@ -263,7 +270,7 @@ async def test_a_lease_is_taken_only_without_a_fresh_record(ann, bob):
 async def test_a_lease_runs_out_unless_it_is_renewed(ann, bob):
     await ann(gets=[Get("a", LONG, INSTANT), Get("b", LONG, INSTANT)])
     await ann(leases=[("a", LONG), ("never taken", LONG)])
-    await an_instant()
+    await an_instant(ann)
     reply = await bob(gets=[Get(key, LONG, LONG) for key in ("a", "b", "never taken")], sweep=True)
     assert [found.leased_at for found in reply.found] == [0, None, None]
 

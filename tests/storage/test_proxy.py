@@ -47,6 +47,17 @@ def read(client, id=1):
     return client.call("read", {"id": id})
 
 
+def read_until_not(client, outdated):
+    """The first other answer. A read that is sent after the window must not get the old one."""
+    deadline = time.monotonic() + WINDOW
+    while True:
+        sent = time.monotonic()
+        if (answer := read(client)) != outdated:
+            return answer
+        assert sent < deadline, f"{outdated!r} outlived the window"
+        time.sleep(WINDOW / 20)
+
+
 def leave_entry(client):
     """Its text is one that the first run of another server does not give."""
     client.release(client.hold("read", {"id": 1}), "stored")
@@ -77,8 +88,7 @@ def test_other_tokens_share_no_entries_but_do_share_writes(launch):
     ann, bob = launch(TOKEN="ann"), launch(TOKEN="bob")
     assert [read(bob), read(ann)] == ["read run 1", "stored"]
     bob.call("write")
-    time.sleep(WINDOW)
-    assert read(ann) == "read run 1"
+    assert read_until_not(ann, "stored") == "read run 1"
 
 
 def test_another_command_schema_or_server_version_misses(launch):
@@ -103,16 +113,15 @@ def test_clear_drops_what_it_is_told_from_storage_and_from_memory(launch, storag
             client.call("fail")
         done = run([*ACTORCACHE, "clear", "--storage", storage, *options])
         assert (done.returncode, done.stderr) == (0, "")
-        time.sleep(WINDOW)
         return done.stdout
 
-    def answers():
-        return [read(client, 1), read(client, 2), client.call("last")]
+    def answers(outdated=None):
+        return [read_until_not(client, outdated), read(client, 2), client.call("last")]
 
     assert answers() == ["read run 1", "read run 2", "last run 1"]
     assert clear("--tag", "item:1") == "dropped 1 entry\n"
-    assert answers() == ["read run 3", "read run 2", "last run 1"]
+    assert answers("read run 1") == ["read run 3", "read run 2", "last run 1"]
     assert clear("--tool", "read") == "dropped 2 entries\n"
-    assert answers() == ["read run 4", "read run 5", "last run 1"]
+    assert answers("read run 3") == ["read run 4", "read run 5", "last run 1"]
     assert clear() == "dropped 3 entries\n"
-    assert answers() == ["read run 6", "read run 7", "last run 2"]
+    assert answers("read run 4") == ["read run 6", "read run 7", "last run 2"]

@@ -5,7 +5,6 @@ from urllib.parse import quote
 import anyio
 import pytest
 
-from actorcache.actors import storage as actor
 from actorcache.core.drops import EVERYTHING
 from actorcache.storage.backend import JOURNAL, Change, Request, backend_for, describe
 from actorcache.storage.clearing import clear
@@ -17,6 +16,7 @@ from .worker import (
     read,
     the_warning,
     until,
+    until_a_retry_has_failed,
     until_shared,
     worker,
     write,
@@ -33,7 +33,7 @@ async def test_caching_starts_when_a_refusing_server_comes_up(redis, capfd):
     redis.kill()
     async with worker(redis.url) as cache:
         await assert_calls_pass_through(cache)
-        await anyio.sleep(2 * actor.RETRY)
+        await until_a_retry_has_failed(type(backend_for(redis.url)))
         redis.restart()
         await until_shared(cache, redis.url)
     assert redis.url in the_warning(capfd)

@@ -8,10 +8,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import anyio
 import pytest
 
-from actorcache.actors.storage import RETRY
 from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request
 from actorcache.storage.sqlite import UNUSED, Sqlite
 
@@ -20,6 +18,7 @@ from .worker import (
     assert_calls_pass_through,
     read,
     the_warning,
+    until_a_retry_has_failed,
     until_shared,
     worker,
     write,
@@ -142,7 +141,7 @@ async def test_a_folder_that_cannot_be_made_is_tried_again_without_more_warnings
     (obstacle := tmp_path / "folder").write_text("mine")
     async with worker(path := obstacle / "cache.db") as cache:
         await assert_calls_pass_through(cache)
-        await anyio.sleep(2 * RETRY)
+        await until_a_retry_has_failed(Sqlite)
         assert obstacle.read_text() == "mine"
         obstacle.unlink()
         await until_shared(cache, path)
@@ -177,7 +176,7 @@ async def on_full_disk(path):
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
         await assert_calls_pass_through(cache)
-        await anyio.sleep(2 * RETRY)
+        await until_a_retry_has_failed(Sqlite)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         await until_shared(cache, path)
     async with worker(path) as cache:

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import anyio
 
@@ -39,6 +40,17 @@ async def until(condition):
     with anyio.fail_after(PATIENCE):
         while not await condition():  # noqa: ASYNC110
             await anyio.sleep(0.02)
+
+
+async def until_a_retry_has_failed(backend_class):
+    """An attempt to connect begins only when the failure of the one before has been dealt with."""
+    real = backend_class.connect
+    with patch.object(backend_class, "connect", autospec=True, side_effect=real) as connect:
+
+        async def began_twice():
+            return connect.call_count >= 2
+
+        await until(began_twice)
 
 
 async def until_caching(cache):
