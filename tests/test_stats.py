@@ -17,7 +17,7 @@ from actorcache.control.server import label as label_of
 from actorcache.control.server import offered
 from actorcache.metrics import Snapshot, Stats
 from tests.conftest import Tool, own_runtime_dir
-from tests.stdio.client import ACTORCACHE, run
+from tests.stdio.client import ACTORCACHE, PATIENCE, run
 from tests.stdio.conftest import launch, loop  # noqa: F401
 
 TAGGED = {"cacheable_tools": [{"name": "read", "tags": ["id:{id}"]}], "read_only": True}
@@ -120,7 +120,14 @@ def test_a_symlink_or_another_users_folder_is_refused(folder, monkeypatch):
         sockets.find()
 
 
-async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, folder):
+async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, folder, monkeypatch):
+    full, wait_writable = anyio.Event(), anyio.wait_writable
+
+    async def wait_for_room(connection):
+        full.set()
+        await wait_writable(connection)
+
+    monkeypatch.setattr(anyio, "wait_writable", wait_for_room)
     leave_dead_socket(folder)
     cache = await make(cacheable_tools=["*"], metrics={"interval": 0.001})
     for number in range(400):  # So that a few snapshots fill the socket.
@@ -128,7 +135,8 @@ async def test_leftovers_bad_requests_and_a_deaf_watcher_hold_nothing_up(make, f
     async with offered(cache._engine, ["server"], pytest.fail):
         (path,) = sockets.find()
         async with client.connect(path, protocol.Request(1, "watch")):
-            await anyio.sleep(0.1)
+            with anyio.fail_after(PATIENCE):
+                await full.wait()
             for request, error in [
                 (protocol.Request(2, "stats"), "refused: this proxy speaks version 1"),
                 (protocol.Request(1, "x"), "refused: there is no command 'x'"),

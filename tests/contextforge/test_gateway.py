@@ -63,7 +63,7 @@ def each_user_gets_its_own_last_answer_while_the_upstream_is_down(site):
 
 
 def a_write_that_times_out_is_in_doubt_and_leaves_no_stale_answer(site):
-    assert site.call("proxy-save", seconds=60) is None
+    assert site.call("proxy-save") is None
     assert site.logged("doubt") == 1
     assert site.call("direct-web-search", query="trio") is None
 

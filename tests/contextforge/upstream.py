@@ -19,9 +19,8 @@ async def web_search(query: str) -> str:
 
 
 @server.tool()
-async def save(seconds: float) -> str:
-    await anyio.sleep(seconds)
-    return "saved"
+async def save() -> str:
+    await anyio.sleep_forever()
 
 
 def sessions_only(app):
