@@ -8,8 +8,7 @@ if TYPE_CHECKING:
     from actorcache.cache import ToolCache
     from actorcache.caller import Caller
     from actorcache.config import Config, ConfigError
-    from actorcache.core.ticket import Ticket
-    from actorcache.engine import Hit
+    from actorcache.engine import Hit, Ticket
     from actorcache.metrics import Snapshot
 
 __all__ = [
@@ -31,7 +30,7 @@ _MODULES = {
     "ConfigError": "config",
     "Hit": "engine",
     "Snapshot": "metrics",
-    "Ticket": "core.ticket",
+    "Ticket": "engine",
     "ToolCache": "cache",
 }
 

@@ -3,33 +3,58 @@
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from functools import wraps
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from actorcache.blocking import BlockingToolCache
 from actorcache.caller import Caller
-from actorcache.core.ticket import Join, Ticket
-from actorcache.decorator import Declared, Decorators
-from actorcache.engine import BATCH, Hit, checked
+from actorcache.decorator import Decorators
+from actorcache.engine import (
+    Answered,
+    Call,
+    Hit,
+    Join,
+    Ticket,
+    begin,
+    checked,
+    complete,
+    ending_of,
+    finish,
+    fresh,
+    hit_of,
+    invalidate,
+)
 from actorcache.metrics import Snapshot
 
 T = TypeVar("T")
 
 
 class ToolCache(Decorators):
-    """A cache for tool calls. It runs inside `async with`; outside, calls pass through.
+    """A cache for tool calls, from any thread and any event loop.
 
-    `clock` returns seconds and never goes back. Pass your own to test expiry without sleeping.
+    It runs inside `async with`, on that loop, or inside `with`, on a thread of its own. Outside,
+    calls pass through. `clock` returns seconds and never goes back; pass your own to test expiry.
     """
 
-    _is_async = True
+    _takes_async = True
 
     async def __aenter__(self) -> Self:
-        await self._engine.start()
+        self._engine.start()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        """Cancels background refreshes, and lets each waiting call run its tool."""
+        """Cancels background refreshes, and lets each waiting call run its tool.
+
+        The task that leaves the block need not be the one that entered it.
+        """
         await self._engine.stop()
+
+    @cached_property
+    def blocking(self) -> BlockingToolCache:
+        """This same cache, with methods that plain functions can call."""
+        view = BlockingToolCache.__new__(BlockingToolCache)
+        vars(view).update(vars(self))
+        return view
 
     async def call(
         self,
@@ -49,13 +74,10 @@ class ToolCache(Decorators):
         engine = self._engine
         rule = engine.rules[tool if read_only_hint is None else (tool, read_only_hint)]
         key = rule.key(arguments, caller)
-        if not refresh and (entry := engine.fresh(key)) is not None:
-            if len(engine.owner.hits) >= BATCH:
-                await engine.owner.drained()
+        if not refresh and (entry := fresh(engine, key)) is not None:
             return entry.thaw(entry.data)  # type: ignore[no-any-return]
-        ticket = rule.ticket(arguments, caller, key)
-        ticket.refresh = refresh
-        return await engine.complete(await engine.ask(ticket), run)  # type: ignore[no-any-return]
+        found = await begin(engine, Call(rule, arguments, caller, refresh=refresh, key=key))
+        return await complete(engine, found, run)  # type: ignore[no-any-return]
 
     async def lookup(
         self,
@@ -74,22 +96,26 @@ class ToolCache(Decorators):
         """
         engine = self._engine
         rule = engine.rules[tool if read_only_hint is None else (tool, read_only_hint)]
-        return await engine.lookup(
-            rule, arguments, caller, Join.WAIT if wait else Join.RUN, refresh
-        )
+        key = rule.key(arguments, caller)
+        if not refresh and (entry := fresh(engine, key)) is not None:
+            return hit_of(engine, entry)
+        join = Join.WAIT if wait else Join.RUN
+        return await begin(engine, Call(rule, arguments, caller, join, refresh, key=key))
 
     async def store(self, ticket: Ticket, result: Any) -> None:
         """Settle a ticket with the tool's result. It takes effect even if it is cancelled."""
-        await self._engine.store(checked(ticket), result)
+        await finish(self._engine, checked(ticket), Answered(result), stale=False)
 
     async def abandon(self, ticket: Ticket, *, unknown: bool | None = None) -> Hit | None:
         """Settle a ticket whose tool gave no result. It takes effect even if it is cancelled.
 
         Returns a stale hit where `stale_if_error` allows one. `unknown` says that a write may yet
-        land; by default that is so while a cancellation, a timeout or a lost connection is being
-        handled. Such a ticket can still be given to `store` when the real answer comes.
+        land; by default the exception that is being handled decides that.
+        Such a ticket can still be given to `store` when the real answer comes.
         """
-        return await self._engine.abandon(checked(ticket), unknown, sys.exception())
+        return await finish(
+            self._engine, ticket, ending_of(checked(ticket), sys.exception(), unknown)
+        )
 
     async def invalidate(
         self,
@@ -104,40 +130,16 @@ class ToolCache(Decorators):
         An entry matches `tags` if it carries any of them. With nothing given, everything goes.
         It takes effect even if it is cancelled.
         """
-        return await self._engine.invalidate(self._select(tool, arguments, tags, user))
+        return await invalidate(self._engine, self._select(tool, arguments, tags, user))
 
     async def snapshot(self) -> Snapshot:
         """The metrics, with every call so far counted."""
-        return await self._engine.snapshot()
+        await self._engine.caught_up()
+        return self._engine.metrics()
 
     @asynccontextmanager
     async def subscribe(self) -> AsyncIterator[AsyncIterator[Snapshot]]:
         """A snapshot now and at each tick, until the cache closes. A slow reader skips some."""
-        with self._engine.ticker.subscribe(await self.snapshot()) as snapshots:
+        await self._engine.caught_up()
+        with self._engine.subscribe() as snapshots:
             yield snapshots
-
-    def _wrap(self, declared: Declared) -> Any:
-        engine, function, rule, bind = self._engine, declared.function, declared.rule, declared.bind
-        fresh, hits, fixed = engine.fresh, engine.owner.hits, declared.fixed
-        call_key = rule.keys.call if rule.keys and fixed and not rule.when else None
-
-        @wraps(function)
-        async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            arguments = bind(*args, **kwargs)
-            if call_key is not None:
-                caller = declared.origin
-                try:
-                    key = call_key(arguments, None) + fixed
-                except Exception:  # `rule.ticket` says why.
-                    key = b""
-            else:
-                caller = declared.who(args)
-                key = rule.key(arguments, caller)
-            if (entry := fresh(key)) is not None:
-                if len(hits) >= BATCH:
-                    await engine.owner.drained()
-                return entry.thaw(entry.data)
-            found = await engine.ask(rule.ticket(arguments, caller, key))
-            return await engine.complete(found, declared.run(found, args, kwargs))
-
-        return wrapper

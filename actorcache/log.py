@@ -28,6 +28,12 @@ def log(level: str, event: str, **fields: Any) -> None:
         getattr(logger, level)(event, **fields)
 
 
+def let_info_pass() -> None:
+    """For a config that asks for it. A level that the host has given this logger stands."""
+    if _logger.level == logging.NOTSET:
+        _logger.setLevel(logging.INFO)
+
+
 def _as_record(_logger: Any, _level: str, fields: Any) -> dict[str, Any]:
     return {"msg": _text(**fields), "extra": {"actorcache": fields}}
 

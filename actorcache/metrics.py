@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from types import MappingProxyType
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -65,7 +65,10 @@ class Snapshot(Stats):
     tools: _ReadOnly[Stats] = {}
 
 
-def snapshot(counters: Mapping[str, Counters], config: Config, saves_time: bool) -> Snapshot:
+def snapshot(live: dict[str, Counters], config: Config, saves_time: bool) -> Snapshot:
+    """Any thread may take one while the owner counts."""
+    # Copying a dict is one step for other threads; iterating over it is not.
+    counters = {tool: _copy(row) for tool, row in dict.copy(live).items()}
     metrics = config.metrics
     names = [field.name for field in fields(Counters)] if metrics.enabled else ["entries", "bytes"]
     names = [name for name in names if saves_time or name != "seconds_saved"]
@@ -73,6 +76,11 @@ def snapshot(counters: Mapping[str, Counters], config: Config, saves_time: bool)
     if metrics.enabled and metrics.include_tool_stats:
         tools = {tool: Stats(**_sum([row], names)) for tool, row in counters.items()}
     return Snapshot(**_sum(counters.values(), names), tools=tools)
+
+
+def _copy(row: Counters) -> Counters:
+    reasons, not_stored = Counter(dict.copy(row.bypass_reasons)), Counter(dict.copy(row.not_stored))
+    return replace(row, bypass_reasons=reasons, not_stored=not_stored)
 
 
 def _sum(rows: Collection[Counters], names: list[str]) -> dict[str, Any]:

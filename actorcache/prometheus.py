@@ -1,14 +1,11 @@
 """The metrics, for prometheus-client."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Protocol
 
-from actorcache.core.counters import Counters
 from actorcache.engine import Engine
 from actorcache.extras import needs
-from actorcache.metrics import Stats, snapshot
+from actorcache.metrics import Stats
 
 with needs("prometheus"):
     from prometheus_client import registry
@@ -56,12 +53,7 @@ class Collector(registry.Collector):
 
     def collect(self) -> Iterator[Metric]:
         engine = self._cache._engine
-        # Copying a dict is one step for other threads; iterating over it is not.
-        counters = {tool: _copy(row) for tool, row in dict.copy(engine.counters).items()}
-        taken, settings = (
-            snapshot(counters, engine.config, engine.saves_time),
-            engine.config.metrics,
-        )
+        taken, settings = engine.metrics(), engine.config.metrics
         by_tool = settings.enabled and settings.include_tool_stats
         rows = {(tool,): row for tool, row in taken.tools.items()} if by_tool else {(): taken}
         counted = _COUNTERS if settings.enabled else ()
@@ -73,11 +65,6 @@ class Collector(registry.Collector):
                 for values, value in _samples(rows.items(), field).items():
                     family.add_metric(values, value)
                 yield family
-
-
-def _copy(row: Counters) -> Counters:
-    reasons, not_stored = Counter(dict.copy(row.bypass_reasons)), Counter(dict.copy(row.not_stored))
-    return replace(row, bypass_reasons=reasons, not_stored=not_stored)
 
 
 def _samples(

@@ -13,8 +13,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from actorcache.core.entry import Terms, Value
+from actorcache.core.plan import Loaded, Plan
+from actorcache.core.progress import Progress
 from actorcache.core.state import State
-from actorcache.core.ticket import Loaded, Ticket
 
 NEVER = 1e12
 TERMS = Terms(NEVER)
@@ -38,10 +39,10 @@ def core(
             state.count_hits((entry,))
             continue
         missed.append(n)
-        ticket = Ticket("tool", key, TAGS, TERMS)
-        state.lookup(ticket, now)
+        call = Progress(Plan("tool", key, TAGS, TERMS))
+        state.lookup(call, now)
         now += cost(n)
-        state.store(ticket, Loaded(Value(None, bool, size(n)), key, TAGS, TERMS), now)
+        state.store(call, Loaded(Value(None, bool, size(n)), key, TAGS, TERMS), now)
         state.ready.clear()
     return missed
 

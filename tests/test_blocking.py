@@ -64,10 +64,7 @@ def test_a_hit_does_not_need_the_owners_thread(cache):
     cache.snapshot()
     release = threading.Event()
 
-    async def block():
-        release.wait()
-
-    cache._thread.submit(block())
+    cache._engine.owner.loop.call_soon_threadsafe(release.wait)
     try:
         assert {cache.lookup("read", {"id": 1}).result for _ in range(10_000)} == {"kept"}
     finally:

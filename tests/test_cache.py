@@ -324,7 +324,7 @@ async def test_operations_are_logged_to_stderr_without_arguments(make, capsys):
     await cache.invalidate()
     out, err = capsys.readouterr()
     events = [line.split()[2] for line in err.splitlines()]
-    assert events == ["miss", "store", "hit", "bypass", "commit", "invalidate"]
+    assert events == ["miss", "hit", "bypass", "invalidate"]
     assert not out and "secret" not in err and "\x1b" not in err
     assert not structlog.is_configured()
 

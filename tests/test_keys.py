@@ -154,4 +154,4 @@ def test_each_tool_gets_the_rule_that_the_config_means(tool, hint, expected):
         tool_names=["get_*", "marked"],
     )
     rule = Rules(config)[tool, hint]
-    assert rule.ticket({}, None, rule.key({}, None)).bypass == expected
+    assert rule.plan({}, None, rule.key({}, None)).bypass == expected

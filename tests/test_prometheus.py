@@ -46,7 +46,7 @@ async def test_a_scrape_has_each_tools_figures(make):
 async def test_a_tools_name_stays_one_label(make):
     name = 'a"} 1\nactorcache_entries{tool="\\d'
     cache = await used(make, name)
-    cache._engine.counters["\ud800"].misses += 1
+    cache._engine.owner.state.counters["\ud800"].misses += 1
     found = scrape(cache)
     assert (found["hits_total", name, None], found["misses_total", "\\ud800", None]) == (2, 1)
 

@@ -11,9 +11,10 @@ import pytest
 from actorcache import Config
 from actorcache.engine import Engine
 from actorcache.mcp import catalog, wire
+from actorcache.mcp.rpc import ADVERTISED, REFRESH
 from actorcache.mcp.stdio import session
 from actorcache.mcp.stdio.framing import Framer
-from actorcache.mcp.upstream import ADVERTISED, REFRESH, Upstream, one_server
+from actorcache.mcp.upstream import Upstream, one_server
 from tests.stdio.client import PATIENCE, as_line, message, text_result, tool_call
 
 pytestmark = pytest.mark.anyio

@@ -1,4 +1,4 @@
-"""Everything that the owner can be asked."""
+"""Everything that the owner can be asked. Hits, too, are in its mailbox: each as its entry."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -7,31 +7,30 @@ from msgspec import Struct
 
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry
-from actorcache.core.ticket import Fetched, Loaded, Ticket
+from actorcache.core.plan import Fetched, Loaded
+from actorcache.core.progress import Progress
 
 Reply: TypeAlias = Callable[[], None]
 
 
-class Hits(Struct, frozen=True):
-    """These entries were served straight from the index."""
-
-    entries: list[Entry]
-
-
 class Lookup(Struct, frozen=True):
-    """Answer this call, or let it run. The reply is the ticket's `wake`."""
+    """Answer this call, or let it run. The reply is the call's `wake`."""
 
-    ticket: Ticket
+    call: Progress
 
 
 class Fallback(Struct, frozen=True):
-    """Find a stale answer for a read that failed. The reply is the ticket's `wake`."""
+    """Find the entry that may answer a read that failed. The reply is that, or None."""
 
-    ticket: Ticket
+    key: bytes
+    was_hit: bool
+    reply: Callable[[Entry | None], None]
 
 
 class Store(Struct, frozen=True):
-    ticket: Ticket
+    """A read has an answer to keep, and to share with those who wait for it."""
+
+    call: Progress
     loaded: Loaded
     at: float  # The owner may hear of it much later, if the event loop is blocked.
 
@@ -39,7 +38,7 @@ class Store(Struct, frozen=True):
 class Reject(Struct, frozen=True):
     """A read ended with nothing to keep or share."""
 
-    ticket: Ticket
+    call: Progress
     reason: str
     supersedes: bool = False
 
@@ -47,20 +46,20 @@ class Reject(Struct, frozen=True):
 class Withdraw(Struct, frozen=True):
     """A read was cancelled, or a call never ran."""
 
-    ticket: Ticket
+    call: Progress
 
 
 class Commit(Struct, frozen=True):
     """A write ended."""
 
-    ticket: Ticket
+    call: Progress
     drop: Drop
 
 
 class Doubt(Struct, frozen=True):
     """A write's outcome is unknown."""
 
-    ticket: Ticket
+    call: Progress
     at: float
 
 
@@ -97,10 +96,10 @@ class Synced(Struct, frozen=True):
 class Fetch(Struct, frozen=True):
     """What the storage has for a read. `elsewhere`, it is running in another worker."""
 
-    ticket: Ticket
+    call: Progress
     found: Fetched | None
     elsewhere: bool = False
 
 
 Settlement: TypeAlias = Store | Reject | Withdraw | Commit | Doubt | Invalidate
-Message: TypeAlias = Hits | Lookup | Fallback | Settlement | Sweep | Drain | Synced | Fetch
+Message: TypeAlias = Lookup | Fallback | Settlement | Sweep | Drain | Synced | Fetch

@@ -1,135 +1,195 @@
-"""The one task that changes the state. It never awaits anything but its channel."""
+"""The one task that changes the state. It never awaits anything but its mailbox."""
 
-from collections import deque
 from collections.abc import Callable
+from itertools import groupby
 from math import inf
+from threading import get_ident
+from typing import Any
 
-import anyio
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint
 
 from actorcache.actors import messages as m
-from actorcache.actors.signals import Signal, signals
+from actorcache.actors.signals import Loop, running_loop, signal_on
 from actorcache.clock import Clock
+from actorcache.core.drops import EVERYTHING
 from actorcache.core.entry import Entry
 from actorcache.core.outbox import Outbox
 from actorcache.core.state import State
-from actorcache.core.ticket import Stage
 from actorcache.log import log
 
-SLICE = 256  # Entries swept, or messages handled, before other tasks get their turn.
+TURN = 2048  # Hits and messages handled before other tasks get their turn.
+SWEEP_SLICE = 256  # Entries freed in one turn.
+MAX_BACKLOG = 16_384  # What the mailbox holds while the owner can't take its turns.
+_STOPPED, _STALLED = 0, 1
 
 
 class Owner:
+    """Takes messages from any thread, and applies them to the state in order, on one thread.
+
+    It serves one run of a cache. Before `open` and after `close` it refuses every message, so
+    that calls pass through and nobody is left waiting.
+    """
+
     def __init__(self, state: State, clock: Clock) -> None:
         self.state = state
         self.running = False
-        # Fresh hits read the index and add themselves here. They may do so only while `open`:
-        # that is, while the owner runs and no message that outdates an entry is in the channel.
-        self.hits: list[Entry] = []
-        self.open = False
+        self.loop: Loop | None = None
+        self.thread: int | None = None
+        # It has no bound, so that settling never waits. Each sender awaits a reply before it
+        # sends more than one further message, so the number of callers bounds it.
+        self.mailbox: list[m.Message | Entry] = []
+        # A hit may read the index, and add its entry to the mailbox, only while this is empty.
+        # It has the id of each waiting message that outdates an entry, or one of two marks.
+        self.barriers = {_STOPPED}
+        self.turns = 0
+        self.has_own_thread = self.stalled = False
         self.last_lookup = -inf
         self.post: Callable[[Outbox], None] | None = None  # To the storage's actor.
-        self.signal: Callable[[], Signal] = anyio.Event
-        self._idle: Signal | None = None
         self._clock = clock
-        self._outdating: set[int] = set()
-        self._sweeping = False
+        self._idle = signal_on(None)
+        self._turning = self._sweeping = self._overflowed = self._warned = False
         self._incoming = self._incoming_bytes = 0
 
-    @property
-    def will_evict(self) -> bool:
-        """Whether the stores that are in the channel need more room than there is."""
-        return not self.state.has_room(self._incoming, self._incoming_bytes)
+    # From any thread
 
-    def start(self) -> None:
-        """Accept messages from now on; `run` must follow."""
-        # Unbounded, so that settling never waits. Each sender awaits a reply before it sends more
-        # than one further message, so the number of tasks bounds it.
-        self._send, self._receive = anyio.create_memory_object_stream[m.Message](inf)
-        self.signal = signals()
-        self.running = self.open = True
-
-    def stop(self) -> None:
-        """Accept no more. `run` returns once it has handled what was sent."""
-        self.running = self.open = False
-        self.signal = anyio.Event  # Later callers may be on another loop.
-        self._send.close()
-        if self._idle is not None:
-            self._idle.set()
+    def open(self) -> None:
+        """Accept messages from now on. `bind` and `run` must follow."""
+        self.running = True
+        self.barriers.clear()
 
     def send(self, message: m.Message, *, outdates: bool = False) -> None:
         """Never blocks or raises. With `outdates`, no hit overtakes this message."""
-        if not self.running:
-            self._refuse(message)
-            return
-        if self.hits:  # They came first, and the order of use must say so.
-            self._send.send_nowait(m.Hits(self._take_hits()))
-        if type(message) is m.Store:
-            self._incoming += 1
-            self._incoming_bytes += message.loaded.size
-        if outdates:
-            self.open = False
-            self._outdating.add(id(message))
-        self._send.send_nowait(message)
-        if (idle := self._idle) is not None:
-            self._idle = None
-            idle.set()
+        if self.stalled and outdates and self.is_overrun:
+            self._overflowed = True  # A flush will stand for all such messages.
+            if self.stalled:  # Or a turn has begun meanwhile, and may have missed that.
+                return _refuse(message)
+        if self.running:
+            if outdates:
+                self.barriers.add(id(message))
+            if type(message) is m.Store:
+                self._incoming += 1
+                self._incoming_bytes += message.loaded.size
+            self.mailbox.append(message)
+            if self.thread == get_ident() and running_loop() is not self.loop:
+                self.catch_up()  # Its loop is paused, so its task would not wake.
+            else:
+                self._idle.set()
+        if not self.running:  # It may have closed just now, and missed the message.
+            _refuse(message)
 
-    async def drained(self, *, deliver: bool = False) -> None:
-        """Wait until the state shows every hit and message so far; with `deliver`, the storage."""
-        done = self.signal()
-        self.send(m.Drain(done.set, deliver))
-        await checkpoint_if_cancelled()  # asyncio would let a prompt reply beat the cancellation.
-        await done.wait()
+    def stall(self) -> None:
+        """Its loop is blocked. Until its next turn, nothing hits and nobody waits for it."""
+        self.barriers.add(_STALLED)
+        self.stalled = True
+        self._idle.set()
+        if not self._warned:
+            self._warned = True
+            event = "the cache's event loop is blocked, so other threads' calls pass through"
+            log("warning", f"{event}; `with ToolCache()` gives the cache a thread of its own")
+
+    def orphan(self) -> None:
+        """Refuse all messages, but wake nobody. In a fork's child, the waiters are not there."""
+        self.barriers.add(_STOPPED)
+        self.running = False
+
+    @property
+    def is_overrun(self) -> bool:
+        return len(self.mailbox) > MAX_BACKLOG
+
+    @property
+    def will_evict(self) -> bool:
+        """Whether the stores that are in the mailbox seem to need more room than there is."""
+        return not self.state.has_room(self._incoming, self._incoming_bytes)
+
+    # On its own thread
+
+    def bind(self) -> None:
+        """Make the running loop and its thread the owner's."""
+        self.loop, self.thread = running_loop(), get_ident()
 
     async def run(self) -> None:
-        batch: deque[m.Message] = deque()
-        # Code that cleans up after a cancellation may still use the cache, so only `stop` ends it.
-        with anyio.CancelScope(shield=True), self._receive:
-            try:
-                while True:
-                    # The channel's own `receive` would cost each miss a further turn of the loop.
-                    self._take(batch, SLICE)
-                    if not (batch or self.running):
-                        break
-                    self._idle = idle = self.signal()
-                    full = len(batch) == SLICE
-                    self._handle_all(batch)
-                    # A signal that is already set would not let other tasks run.
-                    more = full or self._idle is None or not self.running
-                    await (checkpoint() if more else idle.wait())
-            except Exception as error:
-                log("error", "the cache has stopped; calls now pass through", error=repr(error))
-            finally:
-                self.stop()
-                self._take(batch, inf)
-                for message in batch:
-                    self._refuse(message)
-                self.state.count_hits(self._take_hits())
-                self.state.close()
-                for reply in self.state.outbox.replies if self.state.outbox else ():
-                    reply()
-                self._wake()
-
-    def _take(self, batch: deque[m.Message], most: float) -> None:
         try:
-            while len(batch) < most:
-                batch.append(self._receive.receive_nowait())
-        except (anyio.WouldBlock, anyio.EndOfStream):
-            pass
+            while self.running:
+                self._idle = idle = signal_on(self.loop)
+                self._turn()
+                # A signal that is already set would not let other tasks run.
+                await (checkpoint() if idle.is_set or self.mailbox else idle.wait())
+        finally:
+            self.close()
 
-    def _handle_all(self, batch: deque[m.Message]) -> None:
+    def catch_up(self) -> None:
+        """Do the task's work now, for a caller on this thread who keeps the task from running."""
+        for _ in range(len(self.mailbox) // TURN + 1):
+            self._turn()
+
+    async def drained(self, *, deliver: bool = False) -> None:
+        """For the other actors: wait for the reply to a `Drain`."""
+        done = signal_on(self.loop)
+        self.send(m.Drain(done.set, deliver))
+        await done.wait()
+
+    def close(self) -> None:
+        """Handle what was sent, accept no more, and let every waiter run its tool."""
+        self.catch_up()
+        self._shut()
+
+    def _shut(self) -> None:
+        if not self.running:
+            return
+        self.orphan()
+        self._idle.set()
+        for message in self._take(len(self.mailbox)):
+            _refuse(message)
+        self.state.close()
+        for reply in self.state.outbox.replies if self.state.outbox else ():
+            reply()
+        self._wake()
+
+    def _take(self, most: int) -> list[Any]:
+        taken = self.mailbox[:most]
+        del self.mailbox[: len(taken)]  # Other threads may have appended since.
+        return taken
+
+    def _turn(self) -> None:
+        # A signal handler or a finalizer may call the cache in the middle of a turn.
+        if self._turning or not self.running:
+            return
+        self._turning, batch = True, self._take(TURN)
+        try:
+            self._handle_all(batch)
+        except BaseException as error:
+            log("error", "the cache has stopped; calls now pass through", error=repr(error))
+            self.mailbox += batch
+            self._shut()
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._turning = False
+
+    def _handle_all(self, batch: list[Any]) -> None:
         state, now = self.state, self._clock()
+        self.turns += 1
+        self.stalled = False
         state.lapse(now)
-        while batch:
-            self._handle(batch[0], now)
-            self._outdating.discard(id(batch.popleft()))
-        self.open = self.running and not self._outdating
+        if self._overflowed:
+            self._overflowed = False
+            state.invalidate(EVERYTHING)
+        self.barriers.discard(_STALLED)
+        for kind, messages in groupby(batch, type):
+            if kind is Entry:
+                self.last_lookup = now
+                state.count_hits(messages)
+                continue
+            for message in messages:
+                self._handle(message, now)
+                self.barriers.discard(id(message))
+        if not self.mailbox:  # Senders on several threads may have miscounted.
+            self._incoming = self._incoming_bytes = 0
         self._wake()
         if state.outbox and self.post is not None:
             outbox, state.outbox = state.outbox, Outbox()
             self.post(outbox)
-        if (self._sweeping or state.has_flushed) and state.sweep(now, SLICE):
+        if (self._sweeping or state.has_flushed) and state.sweep(now, SWEEP_SLICE):
             self.send(m.Drain())  # Come back for the next slice, behind whoever else is waiting.
         else:
             self._sweeping = False
@@ -139,28 +199,25 @@ class Owner:
         match message:
             case m.Lookup():
                 self.last_lookup = now
-                state.lookup(message.ticket, now)
+                state.lookup(message.call, now)
             case m.Store():
                 self._incoming -= 1
                 self._incoming_bytes -= message.loaded.size
-                state.store(message.ticket, message.loaded, message.at)
-            case m.Hits():
-                self.last_lookup = now
-                state.count_hits(message.entries)
+                state.store(message.call, message.loaded, message.at)
             case m.Synced():
                 state.synced(message.drops, message.held, message.trusted_until, message.position)
             case m.Fetch():
-                state.fetched(message.ticket, message.found, message.elsewhere, now)
+                state.fetched(message.call, message.found, message.elsewhere, now)
             case m.Commit():
-                state.commit(message.ticket, message.drop)
+                state.commit(message.call, message.drop)
             case m.Reject():
-                state.reject(message.ticket, message.reason, now, supersedes=message.supersedes)
+                state.reject(message.call, message.reason, now, supersedes=message.supersedes)
             case m.Withdraw():
-                state.withdraw(message.ticket, now)
+                state.withdraw(message.call, now)
             case m.Doubt():
-                state.doubt(message.ticket, message.at)
+                state.doubt(message.call, message.at)
             case m.Fallback():
-                state.fallback(message.ticket, now)
+                message.reply(state.fallback(message.key, message.was_hit, now))
             case m.Invalidate():
                 count = state.invalidate(message.drop)
                 if message.reply:
@@ -172,25 +229,20 @@ class Owner:
             case m.Drain() if message.reply:
                 message.reply()
 
-    def _refuse(self, message: m.Message) -> None:
-        """Without an owner every call passes through, and nobody is left waiting."""
-        match message:
-            case m.Lookup(ticket) | m.Fallback(ticket):
-                ticket.stage, ticket.entry = Stage.CLOSED, None
-                if ticket.wake:
-                    ticket.wake()
-            case m.Invalidate() if message.reply:
-                message.reply(0)
-            case m.Drain() if message.reply:
-                message.reply()
-
-    def _take_hits(self) -> list[Entry]:
-        taken = self.hits[:]
-        del self.hits[: len(taken)]  # Other threads may have appended since.
-        return taken
-
     def _wake(self) -> None:
-        for ticket in self.state.ready:
-            if ticket.wake:
-                ticket.wake()
+        for call in self.state.ready:
+            if call.wake:
+                call.wake()
         self.state.ready.clear()
+
+
+def _refuse(message: m.Message | Entry) -> None:
+    match message:
+        case m.Lookup() if message.call.wake:
+            message.call.wake()
+        case m.Fallback():
+            message.reply(None)
+        case m.Invalidate() if message.reply:
+            message.reply(0)
+        case m.Drain() if message.reply:
+            message.reply()

@@ -17,15 +17,18 @@ from anyio.lowlevel import checkpoint
 
 from actorcache.actors import messages as m
 from actorcache.actors.owner import Owner
+from actorcache.actors.signals import signal_on
 from actorcache.clock import Clock
 from actorcache.config import Config
 from actorcache.core.drops import EVERYTHING, NOTHING, DropLog
 from actorcache.core.entry import Entry
 from actorcache.core.outbox import WINDOW, Outbox
-from actorcache.core.ticket import Fetched, Join, Stage, Ticket
+from actorcache.core.plan import Fetched, Join, Plan
+from actorcache.core.progress import Progress, Stage
 from actorcache.log import log
 from actorcache.storage import formats
 from actorcache.storage.backend import (
+    DEADLINE,
     JOURNAL,
     Backend,
     Connection,
@@ -39,7 +42,6 @@ from actorcache.storage.backend import (
 from actorcache.storage.formats import Event
 from actorcache.storage.place import Place
 
-DEADLINE = 0.5  # For one exchange, and for the first connection.
 RECONNECT_DEADLINE = 5.0  # Nobody waits for this one.
 RETRY = 0.25
 POLL = WINDOW / 3
@@ -53,6 +55,8 @@ MAX_WAITING_PUTS = 10_000
 
 
 class StorageActor:
+    """It lives on the owner's loop, so it may read the state between the owner's turns."""
+
     def __init__(
         self, backend: Backend, place: Place, config: Config, owner: Owner, clock: Clock
     ) -> None:
@@ -65,23 +69,23 @@ class StorageActor:
         self._journal = DropLog()  # By the storage's own positions, to judge others' leases.
         self._others: frozenset[str] = frozenset()
 
-        self._fetches: list[Ticket] = []
-        self._parked: list[Ticket] = []  # Another worker is running these reads.
+        self._fetches: list[Progress] = []
+        self._parked: list[Progress] = []  # Another worker is running these reads.
         self._puts: list[Entry] = []
         self._erased: set[str] = set()
         self._events: list[Event] = []
         self._intents: dict[str, str] = {}  # Of the writes that are running here.
         self._unrecorded: set[str] = set()
         self._withdrawn: set[str] = set()
-        self._leases: dict[Ticket, str] = {}
+        self._leases: dict[Progress, str] = {}
         self._released: set[str] = set()
         self._replies: list[m.Reply] = []
 
         self._down = False
         self._failed_at = -inf
         self._renew_at = self._sweep_at = 0.0
-        self._work = self._owner.signal()
-        self._scope = anyio.CancelScope(shield=True)  # Writes are delivered while the host ends.
+        self._work = signal_on(self._owner.loop)
+        self._scope = anyio.CancelScope()
 
     def accept(self, box: Outbox) -> None:
         """Called by the owner, so it only takes note."""
@@ -89,20 +93,20 @@ class StorageActor:
             id = f"{self._worker}:{position}"
             self._intents[id] = Event(self._worker, self._rules, drop).write()
             self._unrecorded.add(id)
-        for position, ticket in box.ended:
-            if ticket.drop:
+        for position, call in box.ended:
+            if call.plan.drop:
                 del self._intents[id := f"{self._worker}:{position}"]
                 self._unrecorded.discard(id)
                 if len(self._withdrawn) < JOURNAL:  # The rest run out by themselves.
                     self._withdrawn.add(id)
-            elif key := self._leases.pop(ticket, None):
+            elif key := self._leases.pop(call, None):
                 self._released.add(key)
         self._events += [Event(self._worker, self._rules * write, d) for d, write in box.drops]
         if len(self._events) > JOURNAL:
             self._events = [Event(self._worker, "", EVERYTHING)]
         self._fetches += box.fetches
         self._puts += box.puts[: MAX_WAITING_PUTS - len(self._puts)]
-        self._erased.update(map(self._key, box.erased))
+        self._erased.update(self._key(call.plan) for call in box.erased)
         self._replies += box.replies
         if self._down:
             self._let_go()
@@ -119,7 +123,7 @@ class StorageActor:
     async def close(self) -> None:
         """Deliver what is left, if that can be done promptly, and end `run`."""
         try:
-            with anyio.move_on_after(2 * DEADLINE, shield=True):
+            with anyio.move_on_after(2 * DEADLINE):
                 await self._owner.drained(deliver=True)
                 while self._puts and not self._down:
                     await self._owner.drained(deliver=True)
@@ -150,7 +154,7 @@ class StorageActor:
                         await self._exchange(connection)
                         scope.deadline = inf
                         if not self._has_work():
-                            self._work = self._owner.signal()
+                            self._work = signal_on(self._owner.loop)
                             await self._work.wait()
                         scope.deadline = anyio.current_time() + DEADLINE
         except Exception as error:
@@ -180,8 +184,8 @@ class StorageActor:
 
     def _let_go(self) -> None:
         """Invalidations and intents are still owed; all else is given up."""
-        for ticket in (*self._fetches, *self._parked):
-            self._owner.send(m.Fetch(ticket, None))
+        for call in (*self._fetches, *self._parked):
+            self._owner.send(m.Fetch(call, None))
         for reply in self._replies:
             reply()
         self._fetches, self._parked, self._replies, self._puts = [], [], [], []
@@ -202,7 +206,14 @@ class StorageActor:
             self._renew_at = now + LEASE / 3
             leases += [(key, LEASE) for key in self._leases.values()]
         sweep = self._down or now >= self._sweep_at
-        gets = [Get(self._key(t), t.terms.ttl, LEASE * (t.join is not Join.RUN)) for t in fetches]
+        gets = [
+            Get(
+                self._key(call.plan),
+                call.plan.terms.ttl,
+                LEASE * (call.manner.join is not Join.RUN),
+            )
+            for call in fetches
+        ]
         request = Request(
             self._worker,
             self._generation,
@@ -233,8 +244,8 @@ class StorageActor:
         synced = self._heard(reply, now, position)
         self._owner.send(synced, outdates=bool(synced.drops))
         del self._fetches[: len(fetches)]
-        for ticket, get, found in zip(fetches, gets, reply.found, strict=True):
-            self._fetched(ticket, get, found, now)
+        for call, get, found in zip(fetches, gets, reply.found, strict=True):
+            self._fetched(call, get, found, now)
         for _ in range(replies):
             self._replies.pop(0)()
         if synced.drops:
@@ -252,7 +263,7 @@ class StorageActor:
                 puts.append(Put(key, [], 0, 0, b""))
                 continue
             tags = [
-                *map(formats.tag_text, {*entry.tags, entry.call}),
+                *map(formats.tag_text, {*entry.tags, entry.call_tag}),
                 formats.rules_tag(self._rules),
             ]
             age = now - entry.deadline + entry.terms.ttl
@@ -290,24 +301,24 @@ class StorageActor:
                 held |= formats.read_event(text).under(self._rules)
         return m.Synced(drops, held, asked + WINDOW, position)
 
-    def _fetched(self, ticket: Ticket, get: Get, found: Found, asked: float) -> None:
+    def _fetched(self, call: Progress, get: Get, found: Found, asked: float) -> None:
         record = formats.read_record(found.data) if found.data else None
-        if ticket.stage is not Stage.FETCHING:
+        if call.stage is not Stage.FETCHING:
             self._released.add(get.key)
             return
         if found.leased_at is None:
             if get.lease and (found.data is None or found.age >= get.fresh):
-                self._leases[ticket] = get.key
-        elif not self._journal.touched(ticket.all_tags, found.leased_at):
-            if ticket.join is Join.WAIT:
-                self._parked.append(ticket)
+                self._leases[call] = get.key
+        elif not self._journal.touched(call.plan.all_tags, found.leased_at):
+            if call.manner.join is Join.WAIT:
+                self._parked.append(call)
             else:
-                self._owner.send(m.Fetch(ticket, None, elsewhere=True))
+                self._owner.send(m.Fetch(call, None, elsewhere=True))
             return
         fetched, born = None, asked - found.age
         if record is not None:
             fetched = Fetched(record.value, record.others, born, record.ttl, record.cost)
-        self._owner.send(m.Fetch(ticket, fetched))
+        self._owner.send(m.Fetch(call, fetched))
 
-    def _key(self, read: Ticket | Entry) -> str:
+    def _key(self, read: Plan | Entry) -> str:
         return sha256(self._partition + read.terms.rule + read.key).hexdigest()[:48]

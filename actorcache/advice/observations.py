@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from actorcache.caller import Origin
+from actorcache.engine import Answered, CallEvent, Cancelled, Engine, NeverRan, Unknown
 from actorcache.log import log
 from actorcache.rules import results
 from actorcache.rules.keys import encode
@@ -69,6 +72,23 @@ class Recorder:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
+
+    def listen_to(self, engine: Engine) -> None:
+        engine.listeners.append(partial(self._heard, engine.place))
+
+    def _heard(self, place: Any, event: CallEvent) -> None:
+        rule, caller, ending = event.call.rule, event.call.caller, event.ending
+        if isinstance(caller, Origin) and not isinstance(ending, NeverRan):
+            self.record(
+                rule.tool,
+                rule.hint,
+                rule.read is not None and not rule.when,
+                self.clock() - event.duration,
+                [place, caller.credentials, caller.variant],
+                dict(event.call.arguments),
+                ending.result if isinstance(ending, Answered) else None,
+                unknown=isinstance(ending, Unknown | Cancelled),
+            )
 
     def record(
         self,

@@ -10,7 +10,7 @@ from actorcache.cli import options
 from actorcache.cli.terminal import fail, printable
 
 if TYPE_CHECKING:
-    from actorcache.engine import Engine
+    from actorcache.engine import CallEvent, Engine
     from actorcache.mcp.stdio.client import Client
 
 
@@ -64,15 +64,15 @@ async def _repeat(
 
     with suppress(RequestFailed):
         await client.tools()  # As any client does, so that the first call is timed alone.
-    counters = engine.counters[params["name"]]
+    events: list[CallEvent] = []
+    engine.listeners.append(events.append)
     for number in range(1, times + 1):
-        hits, misses, reasons = counters.hits, counters.misses, counters.bypass_reasons.copy()
+        events.clear()
         start = perf_counter()
         result = await client.request("tools/call", params)
         milliseconds = (perf_counter() - start) * 1000
-        await engine.owner.drained()
-        kind = "hit" if counters.hits > hits else "miss" if counters.misses > misses else "bypass"
-        why = next(iter(counters.bypass_reasons - reasons), "not chosen")
+        own = (e for e in events if e.call.rule.tool == params["name"] and e.outcome != "refresh")
+        kind, why = next(((e.outcome, e.reason) for e in own), ("bypass", "not chosen"))
         note = f"  ({why})" if kind == "bypass" else ""
         print(f"{number}  {kind:<6} {milliseconds:8.2f} ms{note}", file=sys.stderr)
     return result

@@ -103,8 +103,10 @@ def upstream(config: "Config", server: list[str] | str, observe: Path | None) ->
         say("nothing is chosen for caching, so this only relays; add --read-only or --cache")
     place = Place.of_url(server) if isinstance(server, str) else Place.of_command(server)
     try:
-        recorder = None if observe is None else Recorder(observe.expanduser())
-        return Upstream(Engine(one_server(config), place=place), recorder)
+        engine = Engine(one_server(config), place=place)
+        if observe is not None:
+            Recorder(observe.expanduser()).listen_to(engine)
+        return Upstream(engine, observing=observe is not None)
     except (MissingExtra, LogError) as error:
         fail(str(error))
 

@@ -88,6 +88,14 @@ def _storage(value: object) -> str:
     return location
 
 
+def _error_class(value: object) -> str:
+    if isinstance(value, type) and issubclass(value, Exception):
+        return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, str) and re.fullmatch(r"[\w<>]+(\.[\w<>]+)*", value):
+        return value
+    raise ValueError(f"{show(value)} is not an exception's class; write one like 'httpx.HTTPError'")
+
+
 def _not_bool(value: object) -> object:
     return str(value) if isinstance(value, bool) else value
 
@@ -97,6 +105,7 @@ _Path = Annotated[_Name, AfterValidator(_path)]
 _Duration = Annotated[float, BeforeValidator(parse_duration)]
 _Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
 _Size = Annotated[int, BeforeValidator(parse_size)]
+_Errors = tuple[Annotated[str, BeforeValidator(_error_class)], ...]
 
 
 class _Section(BaseModel):
@@ -134,6 +143,7 @@ class ReadConfig(_Section):
     scope: Literal["user", "shared"] = "user"
     stale_while_revalidate: _Duration = 0.0
     stale_if_error: _Duration = 0.0
+    stale_errors: _Errors | None = None
     verify: _Share | None = None
     when: dict[_Path, Annotated[str, BeforeValidator(_pattern)]] = Field(default_factory=dict)
 
@@ -199,6 +209,7 @@ class Config(_Section):
     read_only: bool = False
     unlisted_tools: Literal["flush", "ignore"] | None = None
     ticket_timeout: _Duration = Field(default=60.0, gt=0)
+    final_errors: _Errors = ()
     tool_names: tuple[_Name, ...] | None = None
     user_meta_keys: tuple[_Name, ...] = ()
     ignore_headers: tuple[_Name, ...] = ()

@@ -7,8 +7,8 @@ from typing import Any
 from cpex.framework import GlobalContext  # type: ignore[import-untyped]
 
 from actorcache.caller import Origin
-from actorcache.config import Config
-from actorcache.mcp.http.callers import IGNORED_HEADERS
+from actorcache.engine import Answered, Ending, Unknown
+from actorcache.mcp.callers import Callers
 from actorcache.rules.fields import ABSENT, reach
 from actorcache.rules.keys import encode
 
@@ -32,40 +32,31 @@ def user(context: GlobalContext) -> str | None:
     return None if who is None else str(who)
 
 
-def origin(context: GlobalContext, headers: Mapping[str, str], config: Config) -> Origin:
+def origin(context: GlobalContext, headers: Mapping[str, str], callers: Callers) -> Origin:
     """`headers` are those that go to the tool, so any of them may be a credential."""
     headers = {name.lower(): value for name, value in headers.items()}
-    ignored = IGNORED_HEADERS.union(name.lower() for name in config.ignore_headers)
-    credentials = {name: value for name, value in headers.items() if name not in ignored}
     # A tool that is registered anew, or whose schema changes, starts with no answers.
     tool = [reach(context.metadata, f"tool.{part}") for part in ("id", "input_schema")]
     return Origin(
         user(context),
         context.tenant_id,
         context.server_id,
-        credentials=_digest(credentials),
+        credentials=_digest(callers.identifying(headers)),
         variant=_digest([None if part is ABSENT else part for part in tool]),
         headers=headers,
     )
 
 
-def plain(value: Any) -> Any:
-    """The gateway wraps the top level of arguments and results in copy-on-write containers."""
-    if isinstance(value, dict):
-        return dict(value)
-    return list(value) if isinstance(value, list) else value
-
-
-def is_unanswered(result: Any) -> bool:
-    """Whether the gateway made this error itself, so that the tool may still be running."""
+def ending(result: Any, cached: Any, writes: bool) -> Ending:
+    """How a call ended, from the result in its post hook and the hit, if any, of its pre hook."""
+    # The gateway wraps the top level of a result in a copy-on-write container.
+    if isinstance(result, dict | list):
+        result = dict(result) if isinstance(result, dict) else list(result)
     match result:
-        case {"isError": True, "content": [{"text": str(text)}]}:
-            return text.startswith(_NO_RESULT)
-    return False
-
-
-def is_refusal(result: Any) -> bool:
-    return reach(result, "structuredContent.status_code") in (401, 403)
+        case {"isError": True, "content": [{"text": str(text)}]} if writes:
+            if text.startswith(_NO_RESULT):  # The tool may still be running.
+                return Unknown()
+    return Answered(result, echo=result == cached)
 
 
 def _digest(value: Any) -> bytes:

@@ -1,36 +1,32 @@
 """The caches of this process, one per config. They outlive the gateway's plugin instances."""
 
-import atexit
-import os
 from contextlib import suppress
 from uuid import uuid4
 
 from actorcache.clock import system_clock
 from actorcache.config import Config, WriteConfig
 from actorcache.config.templates import is_glob
-from actorcache.core.drops import Tags
-from actorcache.core.ticket import Ticket
-from actorcache.engine import Engine
-from actorcache.threaded import Threaded
+from actorcache.engine import Engine, Ticket
+from actorcache.mcp.callers import Callers
 
 MAX_OPEN = 10_000  # The post hook of a call may never come.
-Call = tuple[str, str, str | None]  # A request's id, its tool and its user.
+Invocation = tuple[str, str, str | None]  # A request's id, its tool and its user.
 
 
 class Shared:
-    """A running cache, and the tickets of the calls that are between their two hooks.
+    """A cache, and the tickets of the calls that are between their two hooks.
 
     A hook's context holds only a token for its ticket, since hosts may serialise contexts.
     """
 
     def __init__(self, config: Config) -> None:
         writes = tuple(map(_by_either_name, config.writing_tools))
-        self.engine = Engine(config.model_copy(update={"writing_tools": writes}), system_clock)
-        self.engine.saves_time = False
-        self.thread = Threaded(self.engine)
-        self._open: dict[str, tuple[Call, Ticket]] = {}
+        config = config.model_copy(update={"writing_tools": writes})
+        self.engine = Engine(config, system_clock, on_demand=True, host_runs_tools=True)
+        self.callers = Callers(config)
+        self._open: dict[str, tuple[Invocation, Ticket]] = {}
 
-    def keep(self, call: Call, ticket: Ticket) -> str:
+    def keep(self, call: Invocation, ticket: Ticket) -> str:
         if len(self._open) >= MAX_OPEN:
             for old in list(self._open)[: MAX_OPEN // 2]:
                 self._open.pop(old, None)
@@ -42,36 +38,21 @@ class Shared:
             return self._open.pop(token)[1]
         return None
 
-    def recover(self, call: Call) -> Ticket | None:
+    def recover(self, call: Invocation) -> Ticket | None:
         """Find a ticket whose token is lost. Clients choose request ids, so several may fit."""
         tokens = [token for token, (other, _) in self._open.copy().items() if other == call]
         return self.take(tokens[0]) if len(tokens) == 1 else None
 
 
-_caches: dict[tuple[int, str], Shared] = {}
+_caches: dict[str, Shared] = {}
 
 
 def cache_for(config: Config, fingerprint: str) -> Shared:
-    key = os.getpid(), fingerprint  # A fork's child has none of its parent's threads.
-    if (shared := _caches.get(key)) is None:
-        new = Shared(config)
-        new.thread.start()
-        if (shared := _caches.setdefault(key, new)) is new:
-            atexit.register(new.thread.stop)
-        else:
-            new.thread.stop()
-    return shared
-
-
-# A tool has the gateway's name and its server's, but globs are matched against an entry's first
-# tag alone. So that tag holds both names, and each glob is tried on either half.
-
-
-def with_both_names(tags: Tags, name: str, original: str) -> Tags:
-    return f"tool:{name} {original}", f"tool:{original}", *tags
+    return _caches.get(fingerprint) or _caches.setdefault(fingerprint, Shared(config))
 
 
 def _by_either_name(write: WriteConfig) -> WriteConfig:
+    """An entry's first tag has the gateway's name and its server's. Try each glob on either."""
     halves = [
         half
         for tag in write.invalidates or ()

@@ -12,7 +12,7 @@ from msgspec import DecodeError
 
 from actorcache.control.protocol import VERSION, Lines, Reply, Request
 from actorcache.control.sockets import listening
-from actorcache.engine import Engine
+from actorcache.engine import Engine, invalidate
 from actorcache.rules.selection import select
 
 
@@ -59,10 +59,11 @@ async def _answer(lines: Lines, engine: Engine, label: str) -> None:
         raise ValueError(f"this proxy speaks version {VERSION}")
     if request.command == "clear":
         drop = select(request.tool, request.tags)
-        await lines.send(Reply(VERSION, label, dropped=await engine.invalidate(drop)))
+        await lines.send(Reply(VERSION, label, dropped=await invalidate(engine, drop)))
     elif request.command in ("stats", "watch"):
         interval = engine.config.metrics.interval
-        with engine.ticker.subscribe(await engine.snapshot()) as snapshots:
+        await engine.caught_up()
+        with engine.subscribe() as snapshots:
             async for snapshot in snapshots:
                 stats = snapshot.model_dump()
                 await lines.send(Reply(VERSION, label, stats=stats, interval=interval))

@@ -16,7 +16,13 @@ class Terms(Struct, frozen=True):
     stale_while_revalidate: float = 0.0
     stale_if_error: float = 0.0
     verify: float = 0.0  # The share of hits to check against the tool.
-    rule: bytes = b""  # What else the rule says. Storage keeps different rules' entries apart.
+    # A digest of what else the rule says, by which a storage keeps different rules' entries apart.
+    # Without one, the entry stays in this worker's memory.
+    rule: bytes = b""
+
+    @property
+    def longest_life(self) -> float:
+        return self.ttl + max(self.stale_while_revalidate, self.stale_if_error)
 
 
 class Value(Struct, frozen=True):
@@ -34,7 +40,7 @@ class Entry(Struct, eq=False, gc=False):
     thaw: Callable[[Any], Any]
     size: int
     tags: Tags
-    call: int  # One more tag. Kept apart, it lets a tool's entries share one tuple of the others.
+    call_tag: int  # Kept apart, it lets a tool's entries share one tuple of the other tags.
     terms: Terms
     deadline: float
     cost: float  # Seconds that the tool took.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry
-from actorcache.core.ticket import Ticket
+from actorcache.core.progress import Progress
 
 # Seconds within which another worker's invalidation is seen. Memory is trusted for this long
 # after a question to the storage was sent.
@@ -16,12 +16,12 @@ WINDOW = 0.1
 class Outbox:
     """The owner fills it, and the storage's actor empties it."""
 
-    fetches: list[Ticket] = field(default_factory=list)
+    fetches: list[Progress] = field(default_factory=list)
     puts: list[Entry] = field(default_factory=list)
-    erased: list[Ticket] = field(default_factory=list)  # Reads whose stored answer is outdated.
+    erased: list[Progress] = field(default_factory=list)  # Reads whose stored answer is outdated.
     drops: list[tuple[Drop, bool]] = field(default_factory=list)  # And whether a write made it.
     intents: list[tuple[int, Drop]] = field(default_factory=list)  # Writes, by their position.
-    ended: list[tuple[int, Ticket]] = field(default_factory=list)
+    ended: list[tuple[int, Progress]] = field(default_factory=list)
     replies: list[Callable[[], None]] = field(default_factory=list)  # Due once all is delivered.
 
     def __bool__(self) -> bool:

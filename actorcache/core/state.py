@@ -7,12 +7,12 @@
 3. A write holds the most that it can change from its lookup, and drops what it did change when
    it is settled. If its outcome is unknown it drops the most, at once and again at its
    deadline, and in between nothing that it covers is stored.
-4. Each open ticket has a deadline, so nothing waits or is held for ever.
+4. Each open call has a deadline, so nothing waits or is held for ever.
 5. Each lookup that is answered counts once: as a hit, a miss, a join or a bypass.
 6. With a storage, a miss asks it first, and all that others must know goes in the `outbox`. Memory
    is used only while it is trusted to have heard of their writes.
 
-A ticket that has its answer is put in `ready`, for the owner to wake its caller.
+A call that has its answer is put in `ready`, for the owner to wake its caller.
 """
 
 from collections import OrderedDict, deque
@@ -26,10 +26,13 @@ from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
 from actorcache.core.entry import Entry, shared_cost, shared_size
 from actorcache.core.outbox import WINDOW, Outbox
-from actorcache.core.ticket import Fetched, Join, Loaded, Stage, Ticket
+from actorcache.core.plan import Fetched, Join, Loaded
+from actorcache.core.progress import Progress, Stage
 
 
 class State:
+    """The entries, the calls that are open, and the counters. Each method gets the time."""
+
     def __init__(
         self,
         max_entries: int,
@@ -42,7 +45,7 @@ class State:
         self._eviction = eviction
         self.holds = Holds()
         self.counters = ToolCounters()
-        self.ready: list[Ticket] = []
+        self.ready: list[Progress] = []
         self.outbox = Outbox() if shared else None
         self.trusted_until = -inf if shared else inf
         self._elsewhere = NOTHING  # What other workers' writes hold.
@@ -53,9 +56,9 @@ class State:
         self.position = 0
         self._log = DropLog()
         self._doubts = Holds()
-        self._open: OrderedDict[Ticket, None] = OrderedDict()  # In order of deadline.
-        self._flights: dict[bytes, Ticket] = {}
-        self._refreshes: dict[bytes, Ticket] = {}
+        self._open: OrderedDict[Progress, None] = OrderedDict()  # In order of deadline.
+        self._flights: dict[bytes, Progress] = {}
+        self._refreshes: dict[bytes, Progress] = {}
         self._flushed: deque[Entries] = deque()
         self._emptied: list[object] = []
 
@@ -70,35 +73,39 @@ class State:
             if current(entry.key) is entry:
                 touch(entry)
 
-    def lookup(self, ticket: Ticket, now: float) -> None:
-        if ticket.bypass:
-            self._bypass(ticket, now)
-        elif ticket.refresh or not (self._serve(ticket, now) or self._join(ticket, now)):
-            self._flights[ticket.key] = self._leader(ticket, now)
-            if self.outbox is None or ticket.refresh or ticket.advertised:
-                self._miss(ticket, now)
+    def lookup(self, call: Progress, now: float) -> None:
+        plan, manner = call.plan, call.manner
+        if plan.bypass:
+            self._bypass(call, now)
+        elif manner.refresh or not (self._serve(call, now) or self._join(call, now)):
+            self._flights[plan.key] = self._leader(call, now)
+            if self.outbox is not None and plan.terms.rule and manner.fetch and not manner.refresh:
+                self._start(call, now, Stage.FETCHING)
+                self.outbox.fetches.append(call)
             else:
-                self._start(ticket, now, Stage.FETCHING)
-                self.outbox.fetches.append(ticket)
+                self._miss(call, now)
 
-    def fallback(self, ticket: Ticket, now: float) -> None:
-        """Answer a read that failed from its entry, where `stale_if_error` allows that."""
-        entry = self._servable(ticket.key, now)
-        if entry is not None and now < entry.deadline + entry.terms.stale_if_error:
-            entry.counters.stale_hits += now >= entry.deadline
-            ticket.entry = entry
-        else:
-            ticket.entry = None
-        self.ready.append(ticket)
+    def fallback(self, key: bytes, was_hit: bool, now: float) -> Entry | None:
+        """The entry that may answer a read that failed.
 
-    def _bypass(self, ticket: Ticket, now: float) -> None:
-        self.counters[ticket.tool].bypass_reasons[ticket.bypass] += 1
-        if ticket.drop:
-            self.holds.add(ticket.drop)
-            self._start(ticket, now)
+        One that `was_hit` has been counted, and failed only to refresh the entry that it found.
+        """
+        if (entry := self._servable(key, now)) is None or was_hit:
+            return entry
+        if now >= entry.deadline + entry.terms.stale_if_error:
+            return None
+        entry.counters.stale_hits += now >= entry.deadline
+        return entry
+
+    def _bypass(self, call: Progress, now: float) -> None:
+        plan = call.plan
+        self.counters[plan.tool].bypass_reasons[plan.bypass] += 1
+        if plan.drop:
+            self.holds.add(plan.drop)
+            self._start(call, now)
         else:
-            ticket.stage = Stage.CLOSED
-        self.ready.append(ticket)
+            call.move(Stage.CLOSED)
+        self.ready.append(call)
 
     def _servable(self, key: bytes, now: float) -> Entry | None:
         entry = self.entries.index.get(key)
@@ -116,61 +123,72 @@ class State:
             return None
         return entry
 
-    def _serve(self, ticket: Ticket, now: float) -> bool:
-        if (entry := self._usable(ticket.key, now)) is None:
+    def _serve(self, call: Progress, now: float) -> bool:
+        if (entry := self._usable(call.plan.key, now)) is None:
             return False
         self.count_hits((entry,))
-        ticket.entry, ticket.stage = entry, Stage.CLOSED
+        call.entry = entry
         stale = now >= entry.deadline
         entry.counters.stale_hits += stale
-        if (stale or ticket.verify) and self._refreshes.setdefault(ticket.key, ticket) is ticket:
-            ticket.checked = None if stale else entry
-            self._start(ticket, now)
-        self.ready.append(ticket)
+        if (stale or call.manner.verify) and self._refreshes.setdefault(entry.key, call) is call:
+            call.refreshes, call.checks = True, not stale
+            self._start(call, now)
+        else:
+            call.move(Stage.CLOSED)
+        self.ready.append(call)
         return True
 
-    def _join(self, ticket: Ticket, now: float) -> bool:
-        leader = self._flights.get(ticket.key)
+    def _join(self, call: Progress, now: float) -> bool:
+        leader = self._flights.get(call.plan.key)
         if (
             leader is None
-            or ticket.join is Join.RUN
-            or leader in ticket.parents
+            or call.manner.join is Join.RUN
+            or leader in call.manner.parents
             or self._outdated(leader, now)
         ):
             return False
-        if ticket.join is Join.REPORT:
-            self.ready.append(ticket)
+        if call.manner.join is Join.REPORT:
+            self._report(call)
             return True
         if leader.waiters is None:
             leader.waiters = OrderedDict()
-        leader.waiters[ticket] = None
-        ticket.waiters, ticket.stage = leader.waiters, Stage.WAITING
+        leader.waiters[call] = None
+        call.waiters = leader.waiters
+        call.move(Stage.WAITING)
         return True
 
-    def _leader(self, ticket: Ticket, now: float) -> Ticket:
-        """The read that later ones should join, now that this one is about to run."""
-        leader = self._flights.get(ticket.key)
-        return ticket if leader is None or ticket.refresh or self._outdated(leader, now) else leader
+    def _report(self, call: Progress) -> None:
+        call.would_wait = True
+        call.move(Stage.CLOSED)
+        self.ready.append(call)
 
-    def _outdated(self, read: Ticket, now: float) -> bool:
+    def _leader(self, call: Progress, now: float) -> Progress:
+        """The read that later ones should join, now that this one is about to run."""
+        leader = self._flights.get(call.plan.key)
+        return (
+            call if leader is None or call.manner.refresh or self._outdated(leader, now) else leader
+        )
+
+    def _outdated(self, read: Progress, now: float) -> bool:
         if now >= self.trusted_until and now >= read.started + WINDOW:
             return True
-        return self._log.touched(read.all_tags, read.began)
+        return self._log.touched(read.plan.all_tags, read.began)
 
-    def _miss(self, ticket: Ticket, now: float) -> None:
-        if not ticket.advertised:
-            self.counters[ticket.tool].misses += 1
-        ticket.waiters = None
-        self._start(ticket, now)
-        self.ready.append(ticket)
+    def _miss(self, call: Progress, now: float) -> None:
+        if not call.manner.tentative:
+            self.counters[call.plan.tool].misses += 1
+        call.waiters = None
+        self._start(call, now)
+        self.ready.append(call)
 
-    def _start(self, ticket: Ticket, now: float, stage: Stage = Stage.OPEN) -> None:
+    def _start(self, call: Progress, now: float, stage: Stage = Stage.OPEN) -> None:
         self.position += 1
-        ticket.began, ticket.started = self.position, now
-        ticket.stage, ticket.deadline = stage, now + self._timeout
-        self._open[ticket] = None
-        if ticket.drop and self.outbox is not None:
-            self.outbox.intents.append((ticket.began, ticket.drop))
+        call.began, call.started = self.position, now
+        call.deadline = now + self._timeout
+        call.move(stage)
+        self._open[call] = None
+        if call.plan.drop and self.outbox is not None:
+            self.outbox.intents.append((call.began, call.plan.drop))
 
     # The storage
 
@@ -191,40 +209,40 @@ class State:
         self.trusted_until = until
         self._fetched_at = self.position if up_to_date else position
 
-    def fetched(self, ticket: Ticket, found: Fetched | None, elsewhere: bool, now: float) -> None:
+    def fetched(self, call: Progress, found: Fetched | None, elsewhere: bool, now: float) -> None:
         """The storage has this answer, or none. The read may be running `elsewhere`."""
-        if ticket.stage is not Stage.FETCHING:
+        if call.stage is not Stage.FETCHING:
             return
-        entry = None if found is None else self._adopt(ticket, found, now)
+        entry = None if found is None else self._adopt(call, found, now)
         if entry is not None and now < entry.deadline:
             self.count_hits((entry,))
-            self._share(entry, self._end(ticket, Stage.CLOSED))
-            ticket.entry = entry
-            self.ready.append(ticket)
-        elif elsewhere or self._usable(ticket.key, now) is not None:
-            waiters = self._end(ticket, Stage.NEW)
-            if not self._serve(ticket, now):
-                self.ready.append(ticket)
+            self._share(entry, self._end(call, Stage.CLOSED))
+            call.entry = entry
+            self.ready.append(call)
+        elif elsewhere or self._usable(call.plan.key, now) is not None:
+            waiters = self._end(call, Stage.NEW)
+            if not self._serve(call, now):
+                self._report(call)
             self._hand_over(waiters, now)
         else:
             # The tool has not begun, so the flight begins anew: with the same waiters and lease.
-            waiting = ticket.waiters
-            del self._open[ticket]
-            self._miss(ticket, now)
-            ticket.waiters = waiting
+            waiting = call.waiters
+            del self._open[call]
+            self._miss(call, now)
+            call.waiters = waiting
 
-    def _adopt(self, ticket: Ticket, found: Fetched, now: float) -> Entry | None:
-        terms = (
-            ticket.terms if found.ttl >= ticket.terms.ttl else replace(ticket.terms, ttl=found.ttl)
-        )
-        value, counters = found.value, self.counters[ticket.tool]
+    def _adopt(self, call: Progress, found: Fetched, now: float) -> Entry | None:
+        terms = call.plan.terms
+        if found.ttl < terms.ttl:
+            terms = replace(terms, ttl=found.ttl)
+        value, counters = found.value, self.counters[call.plan.tool]
         entry = Entry(
-            ticket.key,
+            call.plan.key,
             value.data,
             value.thaw,
-            shared_size(value.size + len(ticket.key)),
-            ticket.tags if ticket.tags == found.tags else found.tags,
-            ticket.call,
+            shared_size(value.size + len(call.plan.key)),
+            call.plan.tags if call.plan.tags == found.tags else found.tags,
+            call.plan.call_tag,
             terms,
             found.born + terms.ttl,
             found.cost,
@@ -238,87 +256,91 @@ class State:
 
     def is_current(self, entry: Entry) -> bool:
         log = self._log
-        return log.latest <= entry.began or not log.touched((*entry.tags, entry.call), entry.began)
+        return log.latest <= entry.began or not log.touched(
+            (*entry.tags, entry.call_tag), entry.began
+        )
 
     # Settling a read
 
-    def store(self, ticket: Ticket, loaded: Loaded, now: float) -> None:
-        if ticket.stage is Stage.CLOSED:
+    def store(self, call: Progress, loaded: Loaded, now: float) -> None:
+        if call.stage is Stage.CLOSED:
             return
-        value, counters = loaded.value, self.counters[ticket.tool]
+        value, counters = loaded.value, self.counters[call.plan.tool]
         entry = Entry(
             loaded.key,
             value.data,
             value.thaw,
             shared_size(loaded.size),
             loaded.tags,
-            ticket.call,
+            call.plan.call_tag,
             loaded.terms,
             # A late result may have been loaded long ago.
-            min(now, ticket.deadline) + loaded.terms.ttl,
-            shared_cost(now - ticket.started),
-            ticket.began,
+            min(now, call.deadline) + loaded.terms.ttl,
+            shared_cost(now - call.started),
+            call.began,
             counters,
         )
-        if ticket.advertised:
+        if call.manner.tentative:
             counters.misses += 1
         # A difference that a write explains says nothing of how stale the tool's answers get.
-        if ticket.checked and self.is_current(entry) and not self.holds.covers(entry.tags):
+        if call.checks and self.is_current(entry) and not self.holds.covers(entry.tags):
             counters.verified += 1
             counters.mismatches += loaded.differs
         if reason := self._admit(entry):
             counters.not_stored[reason] += 1
         else:
             counters.stores += 1
-            ticket.stored = True
             if self.outbox is not None and entry.terms.rule:
                 self.outbox.puts.append(entry)
+        call.not_stored = reason
         if reason == "too large":
-            self._erase(ticket)
-        self._share(entry, self._end(ticket, Stage.CLOSED))
+            self._erase(call)
+        self._share(entry, self._end(call, Stage.CLOSED))
 
-    def _share(self, entry: Entry, waiters: Iterable[Ticket]) -> None:
+    def _share(self, entry: Entry, waiters: Iterable[Progress]) -> None:
         # Each waiter joined before any write that outdates this result had ended.
         for waiter in waiters:
             entry.counters.joined += 1
             entry.counters.seconds_saved += entry.cost
-            waiter.entry, waiter.stage = entry, Stage.CLOSED
+            waiter.entry, waiter.joined = entry, True
+            waiter.move(Stage.CLOSED)
             self.ready.append(waiter)
 
-    def reject(self, ticket: Ticket, reason: str, now: float, *, supersedes: bool = False) -> None:
+    def reject(self, call: Progress, reason: str, now: float, *, supersedes: bool = False) -> None:
         """Settle a read whose result is neither kept nor shared: each waiter runs the tool.
 
         A good result that could not be kept still `supersedes` the entry that is older.
         """
-        if ticket.stage is Stage.CLOSED:
+        if call.stage is Stage.CLOSED:
             return
-        if not ticket.advertised:
-            self.counters[ticket.tool].not_stored[reason] += 1
-        if supersedes and self._supersede(ticket.key, ticket.began):
-            self._erase(ticket)
-        for waiter in self._end(ticket, Stage.CLOSED):
+        if not call.manner.tentative:
+            self.counters[call.plan.tool].not_stored[reason] += 1
+        if supersedes and self._supersede(call.plan.key, call.began):
+            self._erase(call)
+        for waiter in self._end(call, Stage.CLOSED):
             self._miss(waiter, now)
 
-    def withdraw(self, ticket: Ticket, now: float) -> None:
+    def withdraw(self, call: Progress, now: float) -> None:
         """Take back a read that was cancelled, or any call that never ran."""
-        if ticket.stage is Stage.WAITING and ticket.waiters is not None:
-            del ticket.waiters[ticket]
-            ticket.stage = Stage.CLOSED
-            return
-        self._hand_over(self._end(ticket, Stage.CLOSED), now)
+        if call.stage is Stage.WAITING and call.waiters is not None:
+            del call.waiters[call]
+            call.move(Stage.CLOSED)
+        elif call.stage is not Stage.CLOSED:
+            self._hand_over(self._end(call, Stage.CLOSED), now)
 
-    def _hand_over(self, waiters: "OrderedDict[Ticket, None]", now: float) -> None:
+    def _hand_over(self, waiters: "OrderedDict[Progress, None]", now: float) -> None:
         while waiters:
             heir, _ = waiters.popitem(last=False)
-            heir.stage, heir.waiters = Stage.NEW, None
+            heir.waiters = None
+            heir.move(Stage.NEW)
             self.lookup(heir, now)
-            if self._flights.get(heir.key) is heir:
+            if self._flights.get(heir.plan.key) is heir:
                 heir.waiters = waiters
                 break
 
-    def _erase(self, ticket: Ticket) -> None:
-        if self.outbox is not None and not ticket.advertised:
-            self.outbox.erased.append(ticket)
+    def _erase(self, call: Progress) -> None:
+        if self.outbox is not None and call.plan.terms.rule:
+            self.outbox.erased.append(call)
 
     def has_room(self, count: int, size: int) -> bool:
         return (
@@ -356,20 +378,20 @@ class State:
 
     # Settling a write
 
-    def commit(self, ticket: Ticket, drop: Drop) -> None:
+    def commit(self, call: Progress, drop: Drop) -> None:
         """A write has ended, having changed at most `drop`."""
-        if ticket.stage is not Stage.CLOSED:
+        if call.stage is not Stage.CLOSED:
             self.invalidate(drop, by_write=True)
-            self._end(ticket, Stage.CLOSED)
+            self._end(call, Stage.CLOSED)
 
-    def doubt(self, ticket: Ticket, now: float) -> None:
+    def doubt(self, call: Progress, now: float) -> None:
         """A write's caller has stopped waiting for it, and it may yet land."""
-        if ticket.stage in (Stage.OPEN, Stage.LAPSED):
-            self.holds.add(ticket.drop)
-            self._doubts.add(ticket.drop)
-            self.invalidate(ticket.drop, by_write=True)
-            self._end(ticket, Stage.CLOSED)
-            self._start(ticket, now, Stage.DOUBTED)
+        if call.stage in (Stage.OPEN, Stage.LAPSED):
+            self.holds.add(call.plan.drop)
+            self._doubts.add(call.plan.drop)
+            self.invalidate(call.plan.drop, by_write=True)
+            self._release(call)
+            self._start(call, now, Stage.DOUBTED)
 
     def invalidate(self, drop: Drop, *, by_write: bool = False) -> int:
         """Returns how many entries went."""
@@ -402,11 +424,10 @@ class State:
     # Time
 
     def lapse(self, now: float) -> None:
-        """End the tickets that are past their deadline."""
-        while self._open and (ticket := next(iter(self._open))).deadline <= now:
-            self.invalidate(ticket.drop, by_write=True)
-            unanswered = [ticket] if ticket.stage is Stage.FETCHING else []
-            for waiter in (*unanswered, *self._end(ticket, Stage.LAPSED)):
+        """End the calls that are past their deadline."""
+        while self._open and (call := next(iter(self._open))).deadline <= now:
+            self.invalidate(call.plan.drop, by_write=True)
+            for waiter in self._give_up(call, Stage.LAPSED):
                 self._miss(waiter, now)
 
     def sweep(self, now: float, budget: int) -> bool:
@@ -434,30 +455,41 @@ class State:
 
     def close(self) -> None:
         """Let every waiter run its tool."""
-        for ticket in tuple(self._open):
-            unanswered = [ticket] if ticket.stage is Stage.FETCHING else []
-            for waiter in (*unanswered, *self._end(ticket, Stage.CLOSED)):
-                waiter.stage = Stage.CLOSED
+        for call in tuple(self._open):
+            for waiter in self._give_up(call, Stage.CLOSED):
+                waiter.move(Stage.CLOSED)
                 self.ready.append(waiter)
 
-    def _end(self, ticket: Ticket, stage: Stage) -> "OrderedDict[Ticket, None]":
-        """Release all that a ticket holds, and return those who waited for it."""
-        waiters = None
-        if ticket in self._open:
-            del self._open[ticket]
-            if self.outbox is not None:
-                self.outbox.ended.append((ticket.began, ticket))
-            if ticket.drop:
-                self.holds.remove(ticket.drop)
-                if ticket.stage is Stage.DOUBTED:
-                    self._doubts.remove(ticket.drop)
-            elif self._flights.get(ticket.key) is ticket:
-                del self._flights[ticket.key]
-            elif self._refreshes.get(ticket.key) is ticket:
-                del self._refreshes[ticket.key]
-            waiters, ticket.waiters = ticket.waiters, None
-        ticket.stage = stage
+    def _give_up(self, call: Progress, stage: Stage) -> list[Progress]:
+        """End an open call, and return all who still have no answer: it may be one of them."""
+        if call.stage is Stage.FETCHING:
+            return [call, *self._end(call, Stage.NEW)]
+        return [*self._end(call, stage)]
+
+    def _end(self, call: Progress, stage: Stage) -> "OrderedDict[Progress, None]":
+        """Move a call on from being open, and return those who waited for it."""
+        waiters = self._release(call)
+        call.move(stage)
         return waiters or _NOBODY
+
+    def _release(self, call: Progress) -> "OrderedDict[Progress, None] | None":
+        """Let go of all that a call holds."""
+        if call not in self._open:
+            return None
+        del self._open[call]
+        key, drop = call.plan.key, call.plan.drop
+        if self.outbox is not None:
+            self.outbox.ended.append((call.began, call))
+        if drop:
+            self.holds.remove(drop)
+            if call.stage is Stage.DOUBTED:
+                self._doubts.remove(drop)
+        elif self._flights.get(key) is call:
+            del self._flights[key]
+        elif self._refreshes.get(key) is call:
+            del self._refreshes[key]
+        waiters, call.waiters = call.waiters, None
+        return waiters
 
     def _remove(self, entry: Entry) -> None:
         self.entries.remove(entry)
@@ -465,4 +497,4 @@ class State:
         entry.counters.bytes -= entry.size
 
 
-_NOBODY: OrderedDict[Ticket, None] = OrderedDict()
+_NOBODY: OrderedDict[Progress, None] = OrderedDict()

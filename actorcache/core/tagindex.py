@@ -16,7 +16,7 @@ class TagIndex:
     def add(self, entry: Entry) -> None:
         index = self._entries
         self._tools.add(str(entry.tags[0]))
-        for tag in (*entry.tags, entry.call):
+        for tag in (*entry.tags, entry.call_tag):
             held = index.setdefault(tag, entry)
             if isinstance(held, set):
                 held.add(entry)
@@ -25,7 +25,7 @@ class TagIndex:
 
     def remove(self, entry: Entry) -> None:
         index = self._entries
-        for tag in (*entry.tags, entry.call):
+        for tag in (*entry.tags, entry.call_tag):
             held = index.get(tag)
             if isinstance(held, set):
                 held.discard(entry)

@@ -29,10 +29,24 @@ class Message(Struct, gc=False):
     method: str = ""
     params: Raw = _ABSENT
     result: Raw = _ABSENT
+    error: Raw = _ABSENT
 
 
 class Garbled(Message):
     """A message that can't be read whole. Its id and method are all that is known."""
+
+
+class _Meta(Struct):
+    server: Any = msgspec.field(default=None, name="io.modelcontextprotocol/serverInfo")
+
+
+class About(Struct):
+    """What a result says beyond its answer."""
+
+    ttlMs: Any = None
+    cacheScope: Any = None
+    serverInfo: Any = None
+    meta: _Meta | None = msgspec.field(default=None, name="_meta")
 
 
 _MEMBER = re.compile(rb'"(\w+)"\s*:\s*(-?\d+|"(?:[^"\\]|\\.)*")\s*')
@@ -42,6 +56,7 @@ _TAIL = re.compile(rb"(?:,\s*%b)+\}\s*\Z" % _MEMBER.pattern)
 _decode = msgspec.json.Decoder(Message | list[Message]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_about = msgspec.json.Decoder(About).decode
 
 
 def parse(data: bytes) -> Message | list[Message]:
@@ -62,6 +77,10 @@ def parse(data: bytes) -> Message | list[Message]:
     except ValueError:
         return _unknown(data)
     return [message] if (message := glimpse(data)).id else _unknown(data)
+
+
+def each(parsed: Message | list[Message]) -> list[Message]:
+    return parsed if isinstance(parsed, list) else [parsed]
 
 
 def _crowded(data: bytes | Raw) -> bool:
@@ -99,6 +118,13 @@ def fields(data: Raw) -> dict[str, Any] | None:
     except UNREADABLE:
         return None
     return None if len(data) > 2 * MAX_DEPTH and too_deep(members) else members
+
+
+def about(result: Raw) -> About:
+    try:
+        return _decode_about(result)
+    except UNREADABLE:
+        return About()
 
 
 def too_deep(value: Any) -> bool:

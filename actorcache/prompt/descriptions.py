@@ -11,11 +11,11 @@ from typing import Any
 
 import anyio
 
-from actorcache.actors.storage import DEADLINE
 from actorcache.cache import ToolCache
 from actorcache.config import Config
 from actorcache.log import log
 from actorcache.prompt.tools import as_dict, plain
+from actorcache.storage.backend import DEADLINE
 from actorcache.storage.sqlite import Sqlite
 
 _TOOL = "description"

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import anyio
 from anyio import to_thread
-from msgspec.structs import replace
 
 from actorcache.cache import ToolCache
 from actorcache.caller import Caller, Origin
 from actorcache.config import ReadConfig
-from actorcache.engine import Hit
+from actorcache.engine import Answered, Call, Ending, Hit, Unfit, attempt, begin
 from actorcache.extras import needs
 from actorcache.prompt import folder as files
 from actorcache.prompt.content import (
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 
 TOOL = "skill_resource"  # The name in metrics, and for `invalidate`.
 _KEPT = 86400.0  # Seconds, for entries that are checked against their source at each read.
-_READ = ReadConfig(name=TOOL, ttl_seconds=_KEPT)
+_READ = ReadConfig(name=TOOL, ttl_seconds=_KEPT, verify=0)
 _TICK_NS = 2_000_000_000  # The coarsest file timestamps in use, which are FAT's.
 _HTTP_SECONDS = 30
 _REDIRECTS = 5
@@ -227,16 +226,13 @@ async def _through(
     who = caller or Caller()
     variant = sha256(ascii((source, who)).encode()).digest()
     origin = Origin(who.user, who.tenant, who.server, variant=variant)
-    found = await engine.lookup(rule, {}, origin, refresh=refresh)
+    found = await begin(engine, Call(rule, {}, origin, refresh=refresh))
     if isinstance(found, Hit):
         return found.result
-    try:
-        value, ttl = await load()
-    except BaseException as error:
-        await engine.abandon(found, None, error)
-        raise
-    if ttl > 0:
-        await engine.store(found, value, terms=replace(found.terms, ttl=ttl))
-    else:
-        engine.reject(found, "not reusable", supersedes=True)
+    (value, _), _ = await attempt(engine, found, load, _kept_for_its_ttl)
     return value
+
+
+def _kept_for_its_ttl(loaded: tuple[Any, float]) -> Ending:
+    value, ttl = loaded
+    return Answered(value, ttl) if ttl > 0 else Unfit("not reusable")

@@ -1,4 +1,4 @@
-"""What a result, in MCP's shape or any other, or an exception says of its call."""
+"""What a result, in MCP's shape or any other, says of its call."""
 
 import json
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from actorcache.rules.errors import sounds_like_refusal
 from actorcache.rules.fields import ABSENT, child, reach
 
 
@@ -53,6 +54,17 @@ def outcome(result: Any) -> Outcome:
     return Outcome.TASK if is_handle else Outcome.ANSWER
 
 
+def is_refusal(failure: Any) -> bool:
+    """Whether a result that is an error turns its caller down, by its status or its words."""
+    if type(failure) is Raw:
+        failure = _parse(failure)
+    texts = reach(failure, "content.text")
+    return reader(failure)("status_code") in (401, 403) or any(
+        isinstance(text, str) and sounds_like_refusal(text)
+        for text in (texts if isinstance(texts, list) else [child(failure, "content")])
+    )
+
+
 def sources(result: Any) -> list[Any]:
     """Where `{result.x}` looks, in order."""
     if isinstance(result, Raw | str):
@@ -92,26 +104,3 @@ def _parse(text: Any) -> Any:
         return json.loads(bytes(text) if type(text) is Raw else text)
     except (TypeError, ValueError, RecursionError):
         return ABSENT
-
-
-def is_cancellation(error: BaseException | None) -> bool:
-    return error is not None and not isinstance(error, Exception)
-
-
-def is_silence(error: BaseException | None) -> bool:
-    """Whether an error means that no answer came, rather than that the tool refused.
-
-    Each client library has classes of its own for that, so this goes by their names.
-    """
-    seen = 0
-    while error is not None and (seen := seen + 1) < 10:
-        if isinstance(error, BaseExceptionGroup):
-            return any(map(is_silence, error.exceptions))
-        names = " ".join(kind.__name__ for kind in type(error).__mro__)
-        if any(word in names for word in _SILENCES) and "Refused" not in names:
-            return True
-        error = error.__cause__
-    return False
-
-
-_SILENCES = ("Timeout", "TooSlow", "ConnectionError", "Disconnected", "ReadError", "RemoteProtocol")

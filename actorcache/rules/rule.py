@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tags
 from actorcache.core.entry import Terms
-from actorcache.core.ticket import Ticket
+from actorcache.core.plan import NO_TERMS, Plan
 from actorcache.log import log
 from actorcache.rules import results
 from actorcache.rules.fields import ABSENT, reach
@@ -34,9 +35,19 @@ class Rule:
         read: ReadConfig | None,
         write: WriteConfig | None,
         bypass: str = "",
+        *,
+        hint: bool | None = None,
+        alias: str | None = None,
+        local: bool = False,
     ) -> None:
-        self.tool, self.read, self.write = tool, read, write
-        self._own_tags = (f"tool:{tool}",)
+        """`hint` is the tool's `readOnlyHint`. The entries of a `local` rule stay in memory."""
+        self.tool, self.read, self.write, self.hint = tool, read, write, hint
+        self._own_tags: Tags = (f"tool:{tool}",)
+        if alias is not None:  # Globs are matched against the first tag alone, so it has both.
+            self._own_tags = (f"tool:{tool} {alias}", f"tool:{alias}", f"tool:{tool}")
+        self.terms = NO_TERMS
+        self.final_errors = config.final_errors
+        self.stale_errors = None if read is None else read.stale_errors
         self.bypass = bypass  # Why a call that is no write is not cached.
         self.keys: Keys | None = None
         self.when = {}
@@ -52,13 +63,16 @@ class Rule:
                 self.bypass = bypass or "never stored"
             if not self.bypass:
                 self.keys = Keys(tool, read, config)
+            if self.keys and not local:
                 said = encode((self.keys.shape, read.when, sorted(read.tags)))
                 self.terms = replace(self.terms, rule=sha256(said).digest())
+        self.is_shared = self.keys is not None and not self.keys.by_user
         invalidates = write.invalidates if write else ()
         self._invalidates = [Template(text, write=True) for text in invalidates or ()]
         self._always = EVERYTHING if invalidates is None else NOTHING
         if self.when:
-            self._always |= Drop(frozenset(self._own_tags))
+            self._always |= Drop(frozenset({f"tool:{tool}"}))
+        self.may_write = bool(self.when or (read is None and (self._always or self._invalidates)))
 
     def key(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
         """A read's key, or nothing. This is all that a hit needs."""
@@ -68,10 +82,10 @@ class Rule:
                 return b""
             key = keys.call(arguments, caller)
             return key if caller is None else key + keys.caller(caller)
-        except Exception:  # `ticket` says why.
+        except Exception:  # `plan` says why.
             return b""
 
-    def ticket(self, arguments: Mapping[str, Any], caller: Caller | None, key: bytes) -> Ticket:
+    def plan(self, arguments: Mapping[str, Any], caller: Caller | None, key: bytes) -> Plan:
         """Describe a call for the owner. Whatever its arguments are, this does not raise."""
         if caller is not None and not isinstance(caller, Caller):
             raise TypeError(f"caller must be a Caller, not a {type(caller).__name__}")
@@ -81,7 +95,7 @@ class Rule:
                 writes = True
                 return self._write(arguments)
             if self.keys is None:
-                return Ticket(self.tool, bypass=self.bypass)
+                return Plan(self.tool, bypass=self.bypass)
             if not key:
                 self.keys.call(arguments, caller)
                 raise TypeError("the caller can't be part of a key")
@@ -91,10 +105,10 @@ class Rule:
                 self._warned = True
                 event = "not cached: the call has none of its key fields"
                 log("warning", event, tool=self.tool, fields=self.keys and self.keys.fields)
-            return Ticket(self.tool, bypass="no key fields")
+            return Plan(self.tool, bypass="no key fields")
         except Exception:
             drop = EVERYTHING if writes or self.when else NOTHING
-            return Ticket(self.tool, bypass="unkeyable", drop=drop)
+            return Plan(self.tool, bypass="unkeyable", drop=drop)
 
     def _is_read(self, arguments: Mapping[str, Any]) -> bool:
         for path, pattern in self.when.items():
@@ -107,7 +121,7 @@ class Rule:
 
     def _read(
         self, keys: Keys, arguments: Mapping[str, Any], caller: Caller | None, key: bytes
-    ) -> Ticket:
+    ) -> Plan:
         call = key if caller is None else key[: len(key) - len(keys.caller(caller))]
         tags: Tags = self._own_tags
         if caller is not None and caller.user is not None and keys.by_user:
@@ -119,12 +133,12 @@ class Rule:
             if template.late:
                 late.append((template, pieces))
             elif (filled := template.fill(pieces)) is None:
-                return Ticket(self.tool, bypass="unfilled tag")
+                return Plan(self.tool, bypass="unfilled tag")
             else:
                 tags += tuple(filled)
-        return Ticket(self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None)
+        return Plan(self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None)
 
-    def _write(self, arguments: Mapping[str, Any]) -> Ticket:
+    def _write(self, arguments: Mapping[str, Any]) -> Plan:
         known, late = self._always, []
         for template in self._invalidates:
             pieces = template.bind(arguments)
@@ -136,15 +150,15 @@ class Rule:
         for template, pieces in late:
             most |= template.drop(pieces)
         reason = (self.bypass if self.read is None else "") or "write"
-        return Ticket(
-            self.tool, bypass=reason, drop=most, late_tags=(known, late) if late else None
-        )
+        return Plan(self.tool, bypass=reason, drop=most, late_tags=(known, late) if late else None)
 
 
-def read_tags(ticket: Ticket, result: Any) -> Tags | None:
+def read_tags(plan: Plan, result: Any) -> Tags | None:
     """All of a read's tags, now that its result is there. None if one can't be filled."""
-    late: list[tuple[Template, Pieces]] = ticket.late_tags
-    tags, read = ticket.tags, results.reader(result)
+    if plan.late_tags is None:
+        return plan.tags
+    late: list[tuple[Template, Pieces]] = plan.late_tags
+    tags, read = plan.tags, results.reader(result)
     for template, pieces in late:
         if (filled := template.fill(pieces, read)) is None:
             return None
@@ -152,13 +166,13 @@ def read_tags(ticket: Ticket, result: Any) -> Tags | None:
     return tags
 
 
-def changed(ticket: Ticket, result: Any) -> Drop:
+def changed(plan: Plan, result: Any) -> Drop:
     """What a write changed, now that its result is there."""
-    if ticket.late_tags is None:
-        return ticket.drop
-    drop: Drop = ticket.late_tags[0]
+    if plan.late_tags is None:
+        return plan.drop
+    drop: Drop = plan.late_tags[0]
     read = results.reader(result)
-    for template, pieces in ticket.late_tags[1]:
+    for template, pieces in plan.late_tags[1]:
         drop |= template.drop(pieces, read)
     return drop
 
@@ -169,7 +183,7 @@ class Rules(dict[Any, Rule]):
     limit = 4096  # Callers choose the names.
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self.config = config
 
     def __missing__(self, key: Any) -> Rule:
         if len(self) >= self.limit:
@@ -179,12 +193,12 @@ class Rules(dict[Any, Rule]):
 
     def needs_hint(self, tool: str) -> bool:
         """Whether the server's `readOnlyHint` could change this tool's rule."""
-        config = self._config
+        config = self.config
         return not (_exact(config.cacheable_tools, [tool]) or _find(config.writing_tools, [tool]))
 
     def declare(self, tool: str, read: Mapping[str, Any] | None, invalidates: Any) -> Rule:
         """The rule of a decorated function: the config's, under the options given in code."""
-        config = self._config
+        config = self.config
         write = _find(config.writing_tools, [tool])
         if invalidates is not None:
             write = WriteConfig(name=tool, invalidates=invalidates)
@@ -198,7 +212,7 @@ class Rules(dict[Any, Rule]):
     def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
         if not isinstance(tool, str):
             raise TypeError(f"a tool's name must be text, not a {type(tool).__name__}")
-        config, names = self._config, [tool] if alias is None else [tool, alias]
+        config, names = self.config, [tool] if alias is None else [tool, alias]
         write = _find(config.writing_tools, names)
         read = _exact(config.cacheable_tools, names)
         if read is None and write is None and hint is not False:
@@ -206,20 +220,21 @@ class Rules(dict[Any, Rule]):
             read = _find(never_first, names)
             if read is None and hint and config.read_only:
                 read = ReadConfig(name="*")
+        rule = partial(Rule, tool, config, hint=hint, alias=alias)
         if read is not None:
             allowed = config.tool_names is None or any(
                 _matches(glob, names) for glob in config.tool_names
             )
             bypass = "" if allowed else "not chosen"
-            return Rule(tool, config, read, write or self._unlisted(), bypass)
+            return rule(read, write or self._unlisted(), bypass)
         if write is not None:
-            return Rule(tool, config, None, write)
+            return rule(None, write)
         if hint:
-            return Rule(tool, config, None, None, "not chosen")
-        return Rule(tool, config, None, self._unlisted(), "unlisted")
+            return rule(None, None, "not chosen")
+        return rule(None, self._unlisted(), "unlisted")
 
     def _unlisted(self) -> WriteConfig | None:
-        return WriteConfig(name="*") if self._config.unlisted_tools == "flush" else None
+        return WriteConfig(name="*") if self.config.unlisted_tools == "flush" else None
 
 
 def _matches(pattern: str, names: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Which entries a user's own invalidation means."""
+"""Which entries an invalidation means, whether a user or a front end asks for it."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,12 +7,14 @@ from typing import Any
 from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, Drop, Tag
 from actorcache.rules.rule import Rule
-from actorcache.rules.tags import call_tag, named, user_tag
+from actorcache.rules.tags import call_tag, named, tag, user_tag
+
+__all__ = ["Drop", "exactly", "select"]
 
 
 def select(
-    tool: str | None,
-    tags: Iterable[str] | None,
+    tool: str | None = None,
+    tags: Iterable[str] | None = None,
     user: str | None = None,
     calls: Iterable[tuple[Rule, Mapping[str, Any]]] | None = None,
 ) -> Drop:
@@ -34,3 +36,8 @@ def select(
     else:
         return Drop(frozenset(within)) if within else EVERYTHING
     return Drop(drop.tags, drop.globs, tuple(within))
+
+
+def exactly(family: str, values: Iterable[str]) -> Drop:
+    """The entries with these tags of one family. No value is a glob, whatever is in it."""
+    return Drop(frozenset(tag(family, value) for value in values))

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+DEADLINE = 0.5  # Seconds for one exchange, and for the first connection.
 JOURNAL = 1024  # Events kept. A worker that is further behind forgets its memory.
 OVERHEAD = 200  # Bytes counted for each record, and a third of that for each of its tags.
 

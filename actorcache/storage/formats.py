@@ -57,7 +57,7 @@ def write_record(entry: Entry) -> bytes | None:
         form, data = (_JSON, bytes(entry.data)) if type(entry.data) is Raw else (_ATOM, entry.data)
     else:
         return None
-    tags = (entry.tags[0], entry.call, *entry.tags[1:])
+    tags = (entry.tags[0], entry.call_tag, *entry.tags[1:])
     try:
         body = _pack(Record(form, data, tags, entry.terms.ttl, entry.cost))
     except ValueError:  # A lone surrogate in a tool's name.

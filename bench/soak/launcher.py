@@ -9,7 +9,7 @@ from typing import Any
 from actorcache.cli import main
 from actorcache.core.drops import DropLog
 from actorcache.core.entry import shared_cost, shared_size
-from actorcache.mcp.http import callers
+from actorcache.mcp import culprits
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.stdio import session
 from actorcache.rules.tags import user_tag
@@ -50,7 +50,7 @@ def _fill_shared_numbers() -> None:
 if __name__ == "__main__":
     _fill_shared_numbers()
     _shrink(Recent, "limit", TABLE_SIZE)
-    _shrink(callers, "MAX_MISSES", TABLE_SIZE)
+    _shrink(culprits, "MAX_MISSES", TABLE_SIZE)
     _shrink(session, "MAX_OPEN", TABLE_SIZE)
     _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
     signal.signal(signal.SIGUSR1, _report)

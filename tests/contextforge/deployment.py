@@ -83,6 +83,7 @@ class Deployment(ExitStack):
             "RATE_LIMITING_REDIS_ENABLED": "false",
             "SSRF_ALLOW_LOCALHOST": "true",
             "MCPGATEWAY_CATALOG_ENABLED": "false",
+            "LOG_LEVEL": "INFO",
             "PLUGINS_ENABLED": "true",
             "PLUGINS_CONFIG_FILE": "plugins.yaml",
             "PLATFORM_ADMIN_EMAIL": ADMIN,
@@ -136,4 +137,6 @@ class Deployment(ExitStack):
         return None if result.get("isError") else result["content"][0]["text"]
 
     def logged(self, event):
-        return self.gateway.log.read_text().count(f"actorcache info: {event} ")
+        """How many records of the cache's, in the gateway's own log, have this text."""
+        lines = self.gateway.log.read_text().splitlines()
+        return sum('"name": "actorcache"' in line and event in line for line in lines)

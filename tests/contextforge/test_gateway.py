@@ -42,7 +42,7 @@ def test_the_gateway_works_with_the_plugin_and_with_the_proxy_as_its_upstream(tm
         ten_equal_calls_reach_the_tool_once_for_each_user(site, "proxy-web-search")
         a_session_for_each_call_defeats_hits_and_is_named(site, upstreams["apart"])
         ten_equal_calls_reach_the_tool_once_for_each_user(site, "joined-web-search")
-        assert site.logged("hit") == 1, "`tool_names` keeps the plugin to one tool"
+        assert site.logged("hit tool=") == 1, "`tool_names` keeps the plugin to one tool"
         direct.stop()
         each_user_gets_its_own_last_answer_while_the_upstream_is_down(site)
         a_write_that_times_out_is_in_doubt_and_leaves_no_stale_answer(site)
@@ -51,9 +51,9 @@ def test_the_gateway_works_with_the_plugin_and_with_the_proxy_as_its_upstream(tm
 def hits_are_reported_and_users_are_apart(site):
     assert site.call("direct-web-search", query="trio") == "trio 1"
     assert site.call("direct-web-search", BOB, query="trio") == "trio 2"
-    assert site.logged("hit") == 0
+    assert site.logged("hit tool=") == 0
     assert site.call("direct-web-search", query="trio") == "trio 3"
-    assert site.logged("hit") == 1
+    assert site.logged("hit tool=") == 1
 
 
 def each_user_gets_its_own_last_answer_while_the_upstream_is_down(site):
@@ -63,8 +63,8 @@ def each_user_gets_its_own_last_answer_while_the_upstream_is_down(site):
 
 
 def a_write_that_times_out_is_in_doubt_and_leaves_no_stale_answer(site):
-    assert site.call("proxy-save") is None
-    assert site.logged("doubt") == 1
+    assert site.call("proxy-save", seconds=3600) is None
+    assert site.logged("ending='Unknown'") == 1
     assert site.call("direct-web-search", query="trio") is None
 
 

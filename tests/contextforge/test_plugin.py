@@ -24,6 +24,7 @@ from cpex.framework.models import PluginManifest, UserContext
 
 from actorcache import ConfigError
 from actorcache.contextforge import CachedToolResultPlugin, settings, shared
+from actorcache.engine import block
 
 pytestmark = pytest.mark.filterwarnings("ignore:ToolPreInvokePayload.headers")
 ROOT = Path(__file__).parents[2]
@@ -40,7 +41,7 @@ def caches(monkeypatch, clock):
     monkeypatch.setattr(shared, "system_clock", clock)
     yield caches
     for cache in caches.values():
-        cache.thread.stop()
+        block(cache.engine.stop(plain=True))
 
 
 def answer(text="ok", error=False, **more):
@@ -115,7 +116,8 @@ async def test_no_time_is_claimed_as_saved(caches, clock):
     await slow.post()
     await hits(1)
     (cache,) = caches.values()
-    snapshot = await cache.thread.acall(cache.engine.snapshot())
+    await cache.engine.caught_up()
+    snapshot = cache.engine.metrics()
     assert (snapshot.hits, snapshot.misses, snapshot.seconds_saved) == (1, 1, 0)
 
 

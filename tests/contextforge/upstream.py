@@ -19,8 +19,9 @@ async def web_search(query: str) -> str:
 
 
 @server.tool()
-async def save() -> str:
-    await anyio.sleep_forever()
+async def save(seconds: float) -> str:
+    await anyio.sleep(seconds)
+    return "saved"
 
 
 def sessions_only(app):

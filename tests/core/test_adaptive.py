@@ -4,8 +4,9 @@ import pytest
 
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Value
+from actorcache.core.plan import Loaded, Manner, Plan
+from actorcache.core.progress import Progress
 from actorcache.core.state import State
-from actorcache.core.ticket import Loaded, Ticket
 from bench import simulator
 from bench.simulator import NEVER, TAGS, TERMS
 
@@ -95,9 +96,12 @@ def test_size_does_not_matter_when_entries_are_the_limit():
 
 
 def store(state, key, size=10):
-    ticket, tags = Ticket("tool", key, TAGS, TERMS, refresh=True), (*TAGS, key.decode())
-    state.lookup(ticket, 0.0)
-    state.store(ticket, Loaded(Value(None, bool, size), key, tags, TERMS), 0.0)
+    call, tags = (
+        Progress(Plan("tool", key, TAGS, TERMS), Manner(refresh=True)),
+        (*TAGS, key.decode()),
+    )
+    state.lookup(call, 0.0)
+    state.store(call, Loaded(Value(None, bool, size), key, tags, TERMS), 0.0)
 
 
 @pytest.mark.parametrize("how", ["replaced", "expired"])

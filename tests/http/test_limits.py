@@ -11,9 +11,9 @@ import pytest
 
 from actorcache import Config
 from actorcache.engine import Engine
-from actorcache.mcp import upstream, wire
+from actorcache.mcp import paging, upstream, wire
 from actorcache.mcp.http import app, exchange
-from actorcache.mcp.http.exchange import SMALL
+from actorcache.mcp.http.reply import SMALL
 from tests.http.conftest import CONFIG, Handler
 from tests.stdio.client import PATIENCE, message, text_result, tool_call
 
@@ -242,7 +242,7 @@ async def test_a_call_is_answered_however_the_proxys_own_listing_goes(client, mo
         done.wait(2 * PATIENCE)
 
     monkeypatch.setattr(Handler, "reply", list_tools)
-    monkeypatch.setattr(upstream, "LIST_TIMEOUT", 0.05 if how == "silent" else 2 * PATIENCE)
+    monkeypatch.setattr(paging, "LIST_TIMEOUT", 0.05 if how == "silent" else 2 * PATIENCE)
     try:
         assert [await client.hits() for _ in range(2)] == [False, how == "left open"]
     finally:

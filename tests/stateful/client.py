@@ -5,7 +5,7 @@ import anyio
 from actorcache import Caller, Hit
 
 
-class ToolError(Exception):
+class ToolError(ValueError):
     pass
 
 

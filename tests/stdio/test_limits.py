@@ -12,9 +12,10 @@ import pytest
 from actorcache import Config
 from actorcache.engine import Engine
 from actorcache.mcp import wire
+from actorcache.mcp.rpc import CAPABILITIES
 from actorcache.mcp.stdio import pipes
 from actorcache.mcp.stdio.session import Session
-from actorcache.mcp.upstream import CAPABILITIES, Upstream
+from actorcache.mcp.upstream import Upstream
 from tests.stdio.client import PATIENCE, message, proxy_command, run, text_result, tool_call
 
 DEPTHS = [wire.MAX_DEPTH - 5, 1000, 100_000]

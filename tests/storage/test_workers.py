@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import anyio
 import pytest
 
-from actorcache import BlockingToolCache, Caller, Config, Hit, Ticket, ToolCache, engine
+from actorcache import BlockingToolCache, Caller, Config, Hit, Ticket, ToolCache
 from actorcache.actors import storage as actor
+from actorcache.engine import lifetime
 from actorcache.storage.backend import JOURNAL
 from tests.conftest import Tool
 from tests.storage.worker_process import RULES, Link
@@ -32,7 +33,7 @@ def worker(storage, make, monkeypatch):
     async def worker(**settings):
         links.append(link := Link(storage))
         with monkeypatch.context() as patch:
-            patch.setattr(engine, "backend_for", lambda _: link)
+            patch.setattr(lifetime, "backend_for", lambda _: link)
             cache = await make(**{**RULES, "storage": storage, **settings})
         cache.link = link
         await settle(cache)
@@ -291,7 +292,7 @@ async def test_a_refresh_that_overlaps_a_write_before_the_first_exchange_is_not_
         return await exchange(*arguments)
 
     link.exchange = slow
-    monkeypatch.setattr(engine, "backend_for", lambda _: link)
+    monkeypatch.setattr(lifetime, "backend_for", lambda _: link)
     a = await make(**RULES, storage=storage)
     ticket = await a.lookup("by_id", ONE, refresh=True)
     await pay(b)

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import anyio
 
-from actorcache import Config, ToolCache, engine
+from actorcache import Config, ToolCache
 from actorcache.actors import storage as actor
+from actorcache.engine import lifetime
 from actorcache.storage.backend import backend_for
 
 ACCOUNTS = 16
@@ -73,7 +74,7 @@ class Worker:
         self._random = random.Random(name)
         self._parent = os.getppid()
         self._doomed = False
-        engine.backend_for = lambda location: Link(location, self.note)
+        lifetime.backend_for = lambda location: Link(location, self.note)
         self.cache = ToolCache(Config(**RULES, storage=storage, ticket_timeout=ticket_timeout))
 
     def note(self, kind, **fields):

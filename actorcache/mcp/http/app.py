@@ -1,6 +1,7 @@
 """The ASGI application: its routes, its guards, and which requests the cache answers."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from os import urandom
@@ -10,21 +11,17 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Raw
 
-from actorcache.core.ticket import Join, Stage
-from actorcache.engine import Hit
+from actorcache.engine import Hit, Join, WouldWait, status
 from actorcache.extras import MissingExtra
-from actorcache.mcp import wire
-from actorcache.mcp.http.callers import Headers
-from actorcache.mcp.http.exchange import (
-    MAX_BUFFERED,
-    SMALL,
-    Exchange,
-    Send,
-    Server,
-    refuse,
-    respond,
-)
-from actorcache.mcp.upstream import Call, Upstream
+from actorcache.mcp import dispatch, wire
+from actorcache.mcp.callers import Headers
+from actorcache.mcp.culprits import Culprits
+from actorcache.mcp.http.exchange import MAX_BUFFERED, Exchange
+from actorcache.mcp.http.ledger import Ledger
+from actorcache.mcp.http.reply import SMALL, Send, refuse, respond
+from actorcache.mcp.http.server import Server
+from actorcache.mcp.rpc import Rpc
+from actorcache.mcp.upstream import Upstream
 
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
@@ -38,6 +35,7 @@ class App:
         """With `local`, only requests whose `Host` and `Origin` name this machine are served."""
         self._engine, self._upstream = upstream.engine, upstream
         self.server = Server(url, self._upstream)
+        self._culprits = Culprits(self.server.callers)
         self._path = self.server.url.path.rstrip("/")
         self._local = local
         self._open = self._buffered = 0
@@ -75,7 +73,7 @@ class App:
             return await refuse(send, 501, str(error))
         from prometheus_client import generate_latest
 
-        await self._engine.owner.drained()
+        await self._engine.caught_up()
         body = await anyio.to_thread.run_sync(generate_latest, Collector(self))
         kind = b"text/plain; version=0.0.4; charset=utf-8"
         await respond(send, 200, [(b"content-type", kind)], body)
@@ -113,21 +111,21 @@ class App:
         if isinstance(parsed, list) and len(parsed) > MAX_BATCH:
             return await refuse(send, 413, f"a batch may have at most {MAX_BATCH} messages")
         request = None if isinstance(parsed, list) or not (parsed.id and parsed.method) else parsed
-        call = None if request is None else upstream.read(request)
-        origin = callers.origin(seen, call.meta if call and call.readable else _meta(request))
-        exchange = Exchange(self.server, seen, origin, send)
-        exchange.id = request.id if request else None
-        if call is not None:
+        rpc = None if request is None else upstream.read(request)
+        origin = callers.of_headers(seen, rpc.meta if rpc and rpc.readable else _meta(request))
+        exchange = Exchange(ledger := Ledger(self.server, seen, origin), send)
+        ledger.id = request.id if request else None
+        if rpc is not None:
             control = seen.headers.get("cache-control", "").lower()
-            call.refresh = "no-cache" in control or "max-age=0" in control
-            call.no_store = "no-store" in control
-            call.stranger = callers.is_stranger(origin)
-            if not upstream.needs_tools(call, origin):
-                hit = await upstream.lookup(call, origin, Join.REPORT)
-                if hit is not None:
-                    return await self._hit(exchange, scope, call, hit)
+            rpc.refresh = "no-cache" in control or "max-age=0" in control
+            rpc.no_store = "no-store" in control
+            rpc.stranger = self.server.admissions.is_stranger(origin)
+            if not upstream.needs_tools(rpc, origin):
+                with suppress(WouldWait):  # It waits below, where a disconnect can end that.
+                    if (hit := await upstream.look_up(rpc, origin, Join.REPORT)) is not None:
+                        return await self._hit(exchange, scope, rpc, hit)
         if request is not None:
-            exchange.calls[wire.id_key(request.id)] = call
+            ledger.open[wire.id_key(request.id)] = rpc
         if self._open >= MAX_OPEN:
             return await exchange.turn_away(503, "too many requests are open")
         endless = scope["method"] == "GET" or (request and request.method == "subscriptions/listen")
@@ -136,30 +134,29 @@ class App:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_cancel_on_disconnect, receive, exchange, tasks.cancel_scope)
                 if request is None:
-                    for message in parsed if isinstance(parsed, list) else [parsed]:
-                        await self._note(exchange, message)
-                if call is None or not await self._look_up(exchange, scope, call):
+                    for message in wire.each(parsed):
+                        await dispatch.from_client(upstream, ledger, message)
+                if rpc is None or not await self._look_up(exchange, scope, rpc):
                     await self._forward(exchange, scope, body, endless=bool(endless))
                 tasks.cancel_scope.cancel()
         finally:
             self._open -= 1
-            await exchange.abandon()
+            await ledger.abandon()
 
-    async def _look_up(self, exchange: Exchange, scope: Scope, call: Call) -> bool:
+    async def _look_up(self, exchange: Exchange, scope: Scope, rpc: Rpc) -> bool:
         """Wait for the tools' list or an equal read, if need be. Returns whether that answered."""
-        upstream, origin = self._upstream, exchange.origin
-        if call.ticket is None or call.ticket.stage is Stage.NEW:
-            call.ticket = None
-            if upstream.needs_tools(call, origin):
-                await self._list_tools(exchange, scope, call)
-            if (hit := await upstream.lookup(call, origin)) is not None:
-                exchange.calls.clear()
-                await self._hit(exchange, scope, call, hit)
+        upstream, origin = self._upstream, exchange.ledger.origin
+        if rpc.ticket is None:
+            if upstream.needs_tools(rpc, origin):
+                await self._list_tools(exchange, scope, rpc)
+            if (hit := await upstream.look_up(rpc, origin)) is not None:
+                exchange.ledger.open.clear()
+                await self._hit(exchange, scope, rpc, hit)
                 return True
-        if call.ticket is not None and not call.ticket.bypass:
-            exchange.forwarded = b"request" if call.refresh else b"miss"
-            if call.method == "tools/call":
-                self.server.callers.missed(call, exchange.seen)
+        if rpc.ticket is not None and status(rpc.ticket).key:
+            exchange.forwarded = b"request" if rpc.refresh else b"miss"
+            if rpc.method == "tools/call":
+                self._culprits.missed(rpc.tool, rpc.arguments, rpc.meta, exchange.ledger.seen)
         return False
 
     async def _forward(self, exchange: Exchange, scope: Scope, body: bytes, endless: bool) -> None:
@@ -172,65 +169,46 @@ class App:
                 await exchange.run(scope["method"], scope["query_string"], scope["headers"], body)
             finally:
                 self._endless.discard(stream)
-        if stream.cancelled_caught and not exchange.finished:
+        if stream.cancelled_caught and not exchange.reply.finished:
             await exchange.hang_up()
 
-    async def _hit(self, exchange: Exchange, scope: Scope, call: Call, hit: Hit) -> None:
+    async def _hit(self, exchange: Exchange, scope: Scope, rpc: Rpc, hit: Hit) -> None:
         if hit.refresh is not None:
-            self._engine.in_background(self._ask, exchange, scope, call)
+            self._engine.in_background(partial(self._ask, exchange, scope, rpc))
         await exchange.answer(hit)
 
-    async def _note(self, exchange: Exchange, message: wire.Message) -> None:
-        """Take note of a message that is never answered here."""
-        upstream = self._upstream
-        if not message.method:
-            if (result := wire.fields(message.result)) and "roots" in result:
-                self.server.callers.session_has(exchange.session, "roots", result)
-        elif message.method == "notifications/cancelled":
-            id = (wire.fields(message.params) or {}).get("requestId")
-            key = wire.id_key(Raw(wire.encode(id)))
-            for other in tuple(self.server.open.get(exchange.seen.user, ())):
-                if call := other.calls.get(key):
-                    await upstream.lost(call, cancelled=True)
-        elif message.method == "notifications/roots/list_changed":
-            await upstream.roots_changed()
-        elif (call := upstream.read(message, alone=False)) is not None:
-            await upstream.lookup(call, exchange.origin)
-            key = wire.id_key(message.id)
-            # With no id of its own it is never seen to end.
-            exchange.calls[key if message.id and key not in exchange.calls else call] = call
-
-    async def _list_tools(self, exchange: Exchange, scope: Scope, call: Call) -> None:
-        key = exchange.origin.credentials
+    async def _list_tools(self, exchange: Exchange, scope: Scope, rpc: Rpc) -> None:
+        key = exchange.ledger.origin.credentials
         if (listing := self._listings.get(key)) is None:
             listing = self._listings[key] = anyio.Event()
 
             async def list_tools() -> None:
                 try:
                     ask = partial(self._ask, exchange, scope)
-                    await self._upstream.list_tools(call, exchange.origin, ask)
+                    await self._upstream.list_tools(rpc, exchange.ledger.origin, ask)
                 finally:
                     self._listings.pop(key).set()
 
             self._engine.in_background(list_tools)
         await listing.wait()
 
-    async def _ask(self, cause: Exchange, scope: Scope, call: Call) -> Raw | None:
+    async def _ask(self, cause: Exchange, scope: Scope, rpc: Rpc) -> Raw | None:
         """Make a request on the cache's own account, with the credentials of its cause."""
         headers: Headers = scope["headers"]
-        if call.method != "tools/call":
+        if rpc.method != "tools/call":
             headers = [
-                (name, call.method.encode() if name == b"mcp-method" else value)
+                (name, rpc.method.encode() if name == b"mcp-method" else value)
                 for name, value in headers
                 if not name.startswith((b"mcp-name", b"mcp-param-"))
             ]
         id = f"actorcache-{urandom(8).hex()}"
-        exchange = Exchange(self.server, cause.seen, cause.origin, _discard)
-        exchange.calls[id], exchange.own = call, True
+        ledger = Ledger(self.server, cause.ledger.seen, cause.ledger.origin)
+        exchange = Exchange(ledger, _discard)
+        ledger.open[id], exchange.own = rpc, True
         with anyio.move_on_after(self._engine.config.ticket_timeout):
-            body = wire.request(id, call.method, call.again())
+            body = wire.request(id, rpc.method, rpc.again())
             await exchange.run("POST", scope["query_string"], headers, body)
-        return exchange.result
+        return ledger.result
 
 
 async def _skip_body(receive: Receive) -> None:
@@ -247,7 +225,7 @@ async def _cancel_on_disconnect(
     receive: Receive, exchange: Exchange, scope: anyio.CancelScope
 ) -> None:
     await receive()  # The body has been read, so only the end can come.
-    if not exchange.finished:  # hypercorn reports the end from inside the last send.
+    if not exchange.reply.finished:  # hypercorn reports the end from inside the last send.
         scope.cancel()
 
 

@@ -29,12 +29,13 @@ def add_cache(
     """Cache a server's tool calls. Middleware that was added before this also runs on hits."""
     if not isinstance(config, Config):
         raise TypeError(f"config must be a Config, not a {type(config).__name__}")
-    cache = ServerCache(config, clock)
     if isinstance(server, MCPServer | Server):
+        cache = ServerCache(config, clock, server.name)
         server.middleware.append(SDKMiddleware(server, cache))
     elif "fastmcp" in sys.modules and isinstance(server, sys.modules["fastmcp"].FastMCP):
         from actorcache.mcp.middleware.fastmcp import FastMCPMiddleware
 
+        cache = ServerCache(config, clock, server.name)
         server.add_middleware(FastMCPMiddleware(server, cache))
     else:
         kind = type(server).__name__

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastmcp import Context, FastMCP
-from fastmcp.exceptions import AuthorizationError, DisabledError, NotFoundError
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.middleware.authorization import _requested_version
 from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
@@ -64,7 +63,7 @@ def _load(data: dict[str, Any]) -> ToolResult:
     return result
 
 
-_FORM = Form(_dump, _load, refusals=(AuthorizationError, DisabledError, NotFoundError))
+_FORM = Form(_dump, _load)
 
 
 class FastMCPMiddleware(Middleware):

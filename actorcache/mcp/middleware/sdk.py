@@ -12,16 +12,16 @@ from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel
 
 from actorcache.mcp.catalog import Definition
-from actorcache.mcp.middleware.callers import meta_of
+from actorcache.mcp.middleware.context import meta_of, origin_of, sent_to_client
 from actorcache.mcp.middleware.server_cache import (
     UNDEFINED,
     Form,
     ServerCache,
     define,
-    sent_to_client,
 )
+from actorcache.mcp.paging import LIST_AGAIN, LIST_TIMEOUT, list_tools
 from actorcache.mcp.recent import Recent
-from actorcache.mcp.upstream import LIST_AGAIN, LIST_TIMEOUT, MAX_PAGES, NOTIFY_ME
+from actorcache.mcp.rpc import NOTIFY_ME
 from actorcache.rules.values import same
 
 
@@ -81,7 +81,7 @@ class SDKMiddleware:
             return UNDEFINED
         cache, generation, schema = self._cache, self._generation, self._schema(tool)
         try:
-            origin = cache._callers.origin(ctx, None)
+            origin = origin_of(ctx, cache._callers, None)
         except Exception:
             return UNDEFINED
         key, now = (origin.credentials, origin.variant, tool), cache._engine.clock()
@@ -103,20 +103,17 @@ async def _list(
 ) -> Definition | None:
     """None if the server gives no list."""
     meta = {name: value for name, value in meta_of(ctx).items() if name not in NOTIFY_ME}
-    params: dict[str, Any] = {"_meta": meta}
+
+    async def ask(params: dict[str, Any]) -> Any:
+        asking = replace(ctx, method="tools/list", params={"_meta": meta, **params})
+        return _dump(await call_next(asking))
+
     try:
         with anyio.fail_after(LIST_TIMEOUT):
-            for _ in range(MAX_PAGES):
-                page = _dump(await call_next(replace(ctx, method="tools/list", params=params)))
-                for listed in page["tools"]:
-                    if listed["name"] == tool:
-                        return define(listed)
-                if (cursor := page.get("nextCursor")) in (None, params.get("cursor")):
-                    break
-                params = {"_meta": meta, "cursor": cursor}
+            tools = await list_tools(ask, until=tool)
+        return next((define(listed) for listed in tools if listed["name"] == tool), UNDEFINED)
     except Exception:
         return None
-    return UNDEFINED
 
 
 def _no_schema(name: str) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from itertools import count
 from typing import Any
@@ -11,8 +12,9 @@ import msgspec
 from msgspec import Raw
 
 from actorcache.mcp import wire
+from actorcache.mcp.paging import list_tools
+from actorcache.mcp.rpc import CAPABILITIES, REVISION
 from actorcache.mcp.stdio.pipes import Inlet, Outlet
-from actorcache.mcp.upstream import CAPABILITIES, REVISION
 
 
 class RequestFailed(Exception):
@@ -42,13 +44,7 @@ class Client:
             await self._outlet.send(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
 
     async def tools(self) -> list[dict[str, Any]]:
-        page = await self.request("tools/list", {})
-        tools, cursors = list(page.get("tools", ())), set()
-        while (cursor := page.get("nextCursor")) and cursor not in cursors:
-            cursors.add(cursor)
-            page = await self.request("tools/list", {"cursor": cursor})
-            tools += page.get("tools", ())
-        return tools
+        return await list_tools(partial(self.request, "tools/list"))
 
     async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         id = next(self._ids)

@@ -11,11 +11,12 @@ from anyio.abc import TaskGroup
 from msgspec import Raw, Struct
 
 from actorcache.caller import Origin
-from actorcache.core.drops import EVERYTHING
-from actorcache.core.ticket import Join, Stage
+from actorcache.engine import Cancelled, Failed, Join, Unknown, WouldWait
 from actorcache.log import log
-from actorcache.mcp import wire
-from actorcache.mcp.upstream import CAPABILITIES, INPUT_METHODS, REVISION, USER_KEYS, Call, Upstream
+from actorcache.mcp import dispatch, wire
+from actorcache.mcp.callers import Callers
+from actorcache.mcp.rpc import Rpc
+from actorcache.mcp.upstream import Upstream
 from actorcache.rules.keys import encode
 
 # Requests at the server, and their bytes. Beyond either, the oldest is no longer followed.
@@ -34,7 +35,7 @@ class _Open(Struct):
     """A request that the server has not answered."""
 
     id: Raw
-    call: Call | None
+    rpc: Rpc | None
     size: int
     cancelled: bool = False
     reply: Callable[[Raw | None], None] | None = None  # The proxy's own: the client never sees it.
@@ -48,7 +49,7 @@ class Session:
         self._upstream = upstream
         self._to_client, self._to_server = to_client, to_server
         self._tasks = tasks
-        self._user_keys = (*USER_KEYS, *upstream.engine.config.user_meta_keys)
+        self._callers = Callers(upstream.engine.config)
         self._open: dict[Hashable, _Open] = {}
         self._open_bytes = 0
         self._waiting: dict[anyio.CancelScope, Hashable] = {}  # For an equal read, by request id.
@@ -98,117 +99,94 @@ class Session:
     async def _discard_clients(self, message: wire.Garbled) -> None:
         log("warning", "discarded a message from the client", why=wire.TOO_LARGE)
         if message.id and not message.method:  # It is the server that waits.
-            await self._note(message)
+            await self.client_responded(message)
             await self._to_server(_error(message.id, wire.INTERNAL_ERROR, wire.TOO_LARGE))
         elif not message.method.startswith("notifications/"):
             await self._to_client(_error(message.id, wire.INVALID_REQUEST, wire.TOO_LARGE))
 
     async def _client_sent(
         self, line: bytes, parsed: wire.Message | list[wire.Message], *, listed: bool = False
-    ) -> Call | None:
+    ) -> Rpc | None:
         """Returns a call that can't be looked up before the tools have been listed."""
         upstream = self._upstream
         if isinstance(parsed, list) or not (parsed.id and parsed.method):
-            relay = [await self._note(message) for message in _each(parsed)]
+            relay = [
+                await dispatch.from_client(upstream, self, message) for message in wire.each(parsed)
+            ]
             if any(relay) or isinstance(parsed, list):
                 await self._relay(line)
             return None
-        if (call := upstream.read(parsed)) is not None:
-            origin = self._origin(call)
-            if not listed and upstream.needs_tools(call, origin):
-                return call
+        if (rpc := upstream.read(parsed)) is not None:
+            origin = self.origin_of(rpc)
+            if not listed and upstream.needs_tools(rpc, origin):
+                return rpc
             may_wait = self._parked < MAX_PARKED and (
-                call.method == "tools/call" or len(self._waiting) < MAX_COPIES
+                rpc.method == "tools/call" or len(self._waiting) < MAX_COPIES
             )
-            hit = await upstream.lookup(call, origin, Join.REPORT if may_wait else Join.RUN)
-            if hit is not None:
-                await self._to_client(wire.response(parsed.id, hit.result, b"\n"))
-                if hit.refresh is not None:
-                    await self._ask(call)
-                return None
-            if call.ticket is not None and call.ticket.stage is Stage.NEW:
+            try:
+                hit = await upstream.look_up(rpc, origin, Join.REPORT if may_wait else Join.RUN)
+            except WouldWait:
                 scope = anyio.CancelScope()
                 self._waiting[scope] = wire.id_key(parsed.id)
                 self._park(line)
-                self._tasks.start_soon(self._wait, scope, parsed.id, line, call, origin)
+                self._tasks.start_soon(self._wait, scope, parsed.id, line, rpc, origin)
                 return None
-        await self._opened(_Open(parsed.id.copy(), call, len(line)))
+            if hit is not None:
+                await self._to_client(wire.response(parsed.id, hit.result, b"\n"))
+                if hit.refresh is not None:
+                    await self._ask(rpc)
+                return None
+        await self._opened(_Open(parsed.id.copy(), rpc, len(line)))
         await self._relay(line)
         return None
 
-    async def _note(self, message: wire.Message) -> bool:
-        """Take note of a message that is never answered here. Returns whether to relay it."""
-        upstream = self._upstream
-        if not message.method:
-            if wire.id_key(message.id) in self._roots_ids:
-                self._roots_ids.remove(wire.id_key(message.id))
-                await self._roots_are(wire.fields(message.result) or None)
-        elif message.method == "notifications/cancelled" and message.params:
-            return await self._cancel((wire.fields(message.params) or {}).get("requestId"))
-        elif message.method == "notifications/roots/list_changed":
-            await upstream.roots_changed()
-        else:
-            if (call := upstream.read(message, alone=False)) is not None:
-                await upstream.lookup(call, self._origin(call))
-            if message.id:
-                size = len(message.id) + len(message.params)
-                await self._opened(_Open(message.id.copy(), call, size))
-            elif call is not None and message.method == "tools/call":
-                await upstream.lost(call)
-            elif call is not None:
-                await upstream.answered(call, None)
-        return True
+    async def follow(self, message: wire.Message, rpc: Rpc | None) -> None:
+        if message.id:
+            await self._opened(_Open(message.id.copy(), rpc, len(message.id) + len(message.params)))
+        elif rpc is not None:  # It will never be seen to end.
+            await self._upstream.ended(rpc, Unknown() if rpc.method == "tools/call" else Failed())
 
-    def _origin(self, call: Call) -> Origin:
-        if call.method == "initialize":
-            self._handshake = [call.extras.get("protocolVersion"), call.extras.get("capabilities")]
+    def origin_of(self, rpc: Rpc) -> Origin:
+        if rpc.method == "initialize":
+            self._handshake = [rpc.extras.get("protocolVersion"), rpc.extras.get("capabilities")]
             self._plain = Origin(variant=encode((self._handshake, self._roots)))
-        if not (meta := call.meta):
-            return self._plain
-        variant = self._plain.variant
-        if REVISION in meta or CAPABILITIES in meta:
-            variant += encode((meta.get(REVISION), meta.get(CAPABILITIES)))
-        who = {key: meta[key] for key in self._user_keys if key in meta}
-        return Origin(credentials=encode((who,)) if who else b"", variant=variant)
+        return self._callers.of_meta(rpc.meta, self._plain.variant) if rpc.meta else self._plain
 
-    async def _roots_are(self, roots: Any) -> None:
-        if roots != self._roots or roots is None:
+    async def client_responded(self, message: wire.Message) -> None:
+        if (key := wire.id_key(message.id)) not in self._roots_ids:
+            return
+        self._roots_ids.remove(key)
+        if (roots := wire.fields(message.result) or None) != self._roots or roots is None:
             first, self._roots = self._roots is None and roots is not None, roots
             self._plain = Origin(variant=encode((self._handshake, roots)))
-            # Each start gives the roots once, which must not empty a storage.
-            self._keep_out("asked for roots")
-            if not first:
-                await self._upstream.roots_changed()
-
-    def _keep_out(self, reason: str) -> None:
-        """Over stdio, nothing says which call a question of the server's belongs to."""
-        for item in self._open.values():
-            if item.call is not None:
-                self._upstream.keep_out(item.call, reason)
+            for rpc in self.suspects():
+                await self._upstream.keep_out(rpc, "asked for roots", supersedes=False)
+            if not first:  # Each start gives the roots once, which must not empty a storage.
+                await self._upstream.forget_all()
 
     async def _wait(
-        self, scope: anyio.CancelScope, id: Raw, line: bytes, call: Call, origin: Origin
+        self, scope: anyio.CancelScope, id: Raw, line: bytes, rpc: Rpc, origin: Origin
     ) -> None:
-        call.ticket = hit = None
+        hit = None
         with scope:
-            hit = await self._upstream.lookup(call, origin)
+            hit = await self._upstream.look_up(rpc, origin)
         del self._waiting[scope]
         if scope.cancel_called:
-            await self._upstream.lost(call, cancelled=True)
+            await self._upstream.ended(rpc, Cancelled())
         elif hit is not None:
             # All waiters wake at once, so a copy for each would be without bound.
             await self._to_client(*wire.response_parts(id, hit.result, b"\n"))
             if hit.refresh is not None:
-                await self._ask(call)
+                await self._ask(rpc)
         else:
-            await self._opened(_Open(id.copy(), call, len(line)))
+            await self._opened(_Open(id.copy(), rpc, len(line)))
             await self._relay(line)
         self._unpark(line)
 
-    async def _work_off_backlog(self, unlisted: Call | None) -> None:
+    async def _work_off_backlog(self, unlisted: Rpc | None) -> None:
         while self._backlog:
             if unlisted is not None:
-                await self._upstream.list_tools(unlisted, self._origin(unlisted), self._fetch)
+                await self._upstream.list_tools(unlisted, self.origin_of(unlisted), self._fetch)
             line, parsed = self._backlog[0]
             unlisted = await self._client_sent(line, parsed, listed=unlisted is not None)
             if unlisted is None:
@@ -222,12 +200,11 @@ class Session:
         unparked, self._unparked = self._unparked, anyio.Event()
         unparked.set()
 
-    async def _cancel(self, id: Any) -> bool:
-        key = wire.id_key(Raw(wire.encode(id)))
+    async def cancel(self, key: Hashable) -> bool:
         if (item := self._open.get(key)) is not None:
             item.cancelled = True
-            if item.call is not None:
-                await self._upstream.lost(item.call, cancelled=True)
+            if item.rpc is not None:
+                await self._upstream.ended(item.rpc, Cancelled())
             return True
         for scope, waiting in self._waiting.items():
             if waiting == key:
@@ -251,29 +228,29 @@ class Session:
         while len(self._open) > (MAX_OPEN if self._open_bytes <= MAX_OPEN_BYTES else 1):
             unfollowed.append(self._close(next(iter(self._open))))
         for other in unfollowed:
-            if (call := other.call) is not None:
-                other.call = None
-                await self._upstream.lost(call)
+            if (rpc := other.rpc) is not None:
+                other.rpc = None
+                await self._upstream.ended(rpc, Unknown())
 
     def _close(self, key: Hashable) -> _Open:
         item = self._open.pop(key)
         self._open_bytes -= item.size
         return item
 
-    async def _ask(self, call: Call, reply: Callable[[Raw | None], None] = lambda _: None) -> None:
+    async def _ask(self, rpc: Rpc, reply: Callable[[Raw | None], None] = lambda _: None) -> None:
         id = Raw(wire.encode(next(self._ids)))
-        line = wire.request(id, call.method, call.again()) + b"\n"
-        await self._opened(_Open(id, call, len(line), reply=reply))
+        line = wire.request(id, rpc.method, rpc.again()) + b"\n"
+        await self._opened(_Open(id, rpc, len(line), reply=reply))
         await self._relay(line)
 
-    async def _fetch(self, call: Call) -> Raw | None:
+    async def _fetch(self, rpc: Rpc) -> Raw | None:
         done, results = anyio.Event(), list[Raw | None]()
 
         def reply(result: Raw | None) -> None:
             results.append(result)
             done.set()
 
-        await self._ask(call, reply)
+        await self._ask(rpc, reply)
         await done.wait()
         return results[0]
 
@@ -284,20 +261,10 @@ class Session:
             await self._discard_servers(line)
             return
         parsed = wire.parse(line)
-        messages = _each(parsed)
-        for message in messages:
-            if not (message.method or message.id):
-                pass  # Some servers log to their output.
-            elif not message.method:
-                replacement = await self._responded(message)
-                if replacement is not None and len(messages) == 1:
-                    line = replacement
-            elif not message.id:
-                await self._upstream.notified(message)
-            elif message.method == "roots/list":
-                self._roots_ids.append(wire.id_key(message.id))
-            elif message.method in INPUT_METHODS:
-                self._keep_out("asked for input")
+        for message in (messages := wire.each(parsed)):
+            replacement = await dispatch.from_server(self._upstream, self, message)
+            if replacement is not None and len(messages) == 1:
+                line = replacement
         if line:
             await self._to_client(line)
 
@@ -308,12 +275,19 @@ class Session:
         elif message.method:  # The server may not read before more of its output has been read.
             refusal = _error(message.id, wire.INVALID_REQUEST, wire.TOO_LARGE)
             self._tasks.start_soon(self._to_server, refusal)
-        elif (instead := await self._responded(message)) != b"":
+        elif (instead := await self.server_responded(message)) != b"":
             await self._to_client(
                 instead or _error(message.id, wire.INTERNAL_ERROR, wire.TOO_LARGE)
             )
 
-    async def _responded(self, message: wire.Message) -> bytes | None:
+    def roots_asked(self, key: Hashable) -> None:
+        self._roots_ids.append(key)
+
+    def suspects(self) -> list[Rpc]:
+        """Over stdio, nothing says which call a question of the server's belongs to."""
+        return [item.rpc for item in self._open.values() if item.rpc is not None]
+
+    async def server_responded(self, message: wire.Message) -> bytes | None:
         """Returns what to send in the response's place, if anything."""
         key = wire.id_key(message.id)
         item = self._open.get(key)
@@ -321,16 +295,14 @@ class Session:
             return b""
         if item is None or item.twins:
             # This may be the end of a write that is no longer followed.
-            await self._upstream.engine.invalidate(EVERYTHING)
+            await self._upstream.forget_all()
             if item is not None:
                 item.twins -= 1
                 if not item.twins:
                     self._close(key)
             return None
         self._close(key)
-        if item.call and type(message) is wire.Garbled:  # It may well be a success.
-            self._upstream.keep_out(item.call, "unreadable", supersedes=True)
-        stale = item.call and await self._upstream.answered(item.call, message.result)
+        stale = item.rpc and await self._upstream.responded(item.rpc, message)
         if item.reply is not None:
             item.reply(message.result)
             return b""
@@ -341,7 +313,7 @@ class Session:
             await self._give_up(self._close(next(iter(self._open))))
 
     async def _give_up(self, item: _Open) -> None:
-        stale = item.call and await self._upstream.lost(item.call)
+        stale = item.rpc and await self._upstream.ended(item.rpc, Unknown())
         if item.reply is not None:
             item.reply(None)
         elif stale:
@@ -352,7 +324,3 @@ class Session:
 
 def _error(id: Raw, code: int, text: str) -> bytes:
     return wire.error(id, code, text) + b"\n"
-
-
-def _each(parsed: wire.Message | list[wire.Message]) -> list[wire.Message]:
-    return parsed if isinstance(parsed, list) else [parsed]

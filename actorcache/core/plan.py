@@ -1,0 +1,73 @@
+"""What a call asks of the state, and the answers that are offered to it. None of these changes."""
+
+from enum import Enum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from actorcache.core.drops import NOTHING, Drop, Tags
+from actorcache.core.entry import Terms, Value
+
+NO_TERMS = Terms(0.0)
+
+
+class Join(Enum):
+    """What a read does when an equal one is in flight."""
+
+    WAIT = auto()
+    RUN = auto()
+    REPORT = auto()  # Come back unanswered and uncounted, to ask again from a task that can wait.
+
+
+class Plan(Struct, frozen=True):
+    """What the rules make of one call. A read has a key; any other call has a reason to bypass."""
+
+    tool: str
+    key: bytes = b""
+    tags: Tags = ()
+    terms: Terms = NO_TERMS
+    call_tag: int = 0  # The tag of this tool and these arguments, whoever calls.
+    bypass: str = ""
+    drop: Drop = NOTHING  # The most that a write can change.
+    late_tags: Any = None  # Tags that only the result can fill.
+
+    @property
+    def all_tags(self) -> Tags | None:
+        """A read's, or None while some of them await its result."""
+        return None if self.late_tags else (*self.tags, self.call_tag)
+
+
+class Manner(Struct, frozen=True):
+    """How a read is to be looked up."""
+
+    join: Join = Join.WAIT
+    refresh: bool = False  # Skip the entry.
+    verify: bool = False  # If it hits, it is to check that entry against the tool.
+    fetch: bool = True  # Its caller can wait for the storage.
+    tentative: bool = False  # It may turn out not to be cacheable, so it counts only if stored.
+    # The reads whose tools made this call. To wait for one of them would be a deadlock.
+    parents: tuple[object, ...] = ()
+
+
+class Loaded(Struct, frozen=True):
+    """A read's result, and how to keep it."""
+
+    value: Value
+    key: bytes
+    tags: Tags
+    terms: Terms
+    differs: bool = False  # From the entry that its read checked.
+
+    @property
+    def size(self) -> int:
+        return len(self.key) + self.value.size
+
+
+class Fetched(Struct, frozen=True):
+    """An answer from the storage."""
+
+    value: Value
+    tags: Tags
+    born: float
+    ttl: float
+    cost: float

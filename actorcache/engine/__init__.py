@@ -1,0 +1,50 @@
+"""The one path of a call through the cache. These names are all that a front end may use of it."""
+
+from actorcache.actors.signals import block
+from actorcache.core.plan import Join
+from actorcache.engine.call import Call, Hit, Ticket, WouldWait, checked, status
+from actorcache.engine.completion import attempt, complete, complete_plainly
+from actorcache.engine.endings import (
+    Answered,
+    Cancelled,
+    Ending,
+    Failed,
+    NeverRan,
+    Refused,
+    Unfit,
+    Unknown,
+    ending_of,
+)
+from actorcache.engine.events import CallEvent
+from actorcache.engine.lifetime import Engine
+from actorcache.engine.path import begin, finish, fresh, hit_of, invalidate
+
+__all__ = [
+    "Answered",
+    "Call",
+    "CallEvent",
+    "Cancelled",
+    "Ending",
+    "Engine",
+    "Failed",
+    "Hit",
+    "Join",
+    "NeverRan",
+    "Refused",
+    "Ticket",
+    "Unfit",
+    "Unknown",
+    "WouldWait",
+    "attempt",
+    "begin",
+    "block",
+    "checked",
+    "complete",
+    "complete_plainly",
+    "ending_of",
+    "finish",
+    "fresh",
+    "hit_of",
+    "invalidate",
+    "status",
+]

@@ -1,0 +1,88 @@
+"""What a front end gives to `begin`, and what it gets back."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from actorcache.actors.owner import Owner
+from actorcache.caller import Caller
+from actorcache.core.plan import Join, Plan
+from actorcache.core.progress import Progress
+from actorcache.rules.rule import Rule
+
+
+class Call(Struct, frozen=True):
+    """A call to a tool, and what its front end knows of it."""
+
+    rule: Rule
+    arguments: Mapping[str, Any]
+    caller: Caller | None = None
+    join: Join = Join.WAIT
+    refresh: bool = False  # Skip the entry; the result replaces it.
+    bypass: str = ""  # Why a read must pass through this time. A write is a write even so.
+    # The tool has not yet accepted this caller, who therefore gets no answer that is shared.
+    stranger: bool = False
+    # Only the result says whether it may be kept, so the call counts only if it is.
+    tentative: bool = False
+    # The tool can't run after its caller has an answer. An entry that needs a refresh is
+    # therefore a ticket, and answers the caller only if that run fails.
+    foreground: bool = False
+    key: bytes = b""  # If the front end has made it already.
+
+    @property
+    def is_shut_out(self) -> bool:
+        """Whether it may not have its rule's entry, though it may store one."""
+        return self.stranger and self.rule.is_shared
+
+
+class Ticket(Struct, eq=False):
+    """Permission to run a tool. Give it back to `store` or `abandon` when the tool has ended."""
+
+    # These are the engine's alone. A front end asks `status`.
+    _call: Call
+    _plan: Plan
+    _began: float
+    _owner: Owner
+    _progress: Progress | None = None  # None if that owner knows nothing of this call.
+    _after_hit: bool = False  # The call has hit, and this ticket is to refresh the entry.
+    _ended: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Ticket for {self._plan.tool!r}>"
+
+
+class Hit(Struct, frozen=True):
+    """An answer from the cache. `result` is the caller's own copy; `age` is in seconds.
+
+    If `refresh` is a ticket, run the tool in the background and settle that ticket.
+    """
+
+    result: Any
+    age: float = 0.0
+    stale: bool = False
+    refresh: Ticket | None = None
+
+
+class WouldWait(Exception):
+    """An equal read is in flight, and the call said `Join.REPORT`. Nothing was begun."""
+
+
+class Status(NamedTuple):
+    key: bytes  # Empty unless it is a read that may be stored.
+    writes: bool  # It may change what reads return.
+    is_refresh: bool
+    stored: bool  # This is known once the owner has caught up with `finish`.
+
+
+def status(ticket: Ticket) -> Status:
+    """What a front end may know of a ticket."""
+    plan, progress = ticket._plan, ticket._progress
+    stored = progress is not None and progress.not_stored == ""
+    return Status(plan.key, bool(plan.drop), ticket._after_hit, stored)
+
+
+def checked(ticket: Ticket) -> Ticket:
+    if not isinstance(ticket, Ticket):
+        raise TypeError(f"expected a Ticket from lookup(), not a {type(ticket).__name__}")
+    return ticket

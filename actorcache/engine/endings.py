@@ -1,0 +1,145 @@
+"""How a call can end, and what follows from each ending.
+
+| ending    | a read                                   | a write                         |
+|-----------|------------------------------------------|---------------------------------|
+| Answered  | is stored, and shared with its waiters   | drops what it changed           |
+| Failed    | may get a stale answer                   | drops the most that it can      |
+| Refused   | ends its entry, and gets no stale answer | drops the most that it can      |
+| Unknown   | may get a stale answer                   | is in doubt                     |
+| Cancelled | is taken over by a waiter                | is in doubt                     |
+| NeverRan  | is taken over by a waiter                | drops nothing                   |
+| Unfit     | is neither stored nor shared             | goes on until its real ending   |
+
+An answer that is an error counts as failed or refused, and one that is a task's handle as unknown.
+"""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actorcache.actors import messages as m
+from actorcache.core.plan import Loaded
+from actorcache.core.progress import Progress
+from actorcache.engine.call import Call, Ticket
+from actorcache.rules import errors, results
+from actorcache.rules.results import Outcome, essence
+from actorcache.rules.rule import changed, read_tags
+from actorcache.rules.values import freeze
+
+
+class Answered(Struct, frozen=True):
+    """The tool returned."""
+
+    result: Any
+    ttl: float | None = None  # The result's own lifetime, in place of the rule's.
+    shared_as: Call | None = None  # The result says that it answers this wider call.
+    echo: bool = False  # It may only be the hit, handed back by a host that skipped the tool.
+
+
+class Failed(Struct, frozen=True):
+    """The tool has ended with no result."""
+
+    allows_stale: bool = True
+
+
+class Refused(Struct, frozen=True):
+    """The tool will not answer this caller, or not as things are."""
+
+
+class Unknown(Struct, frozen=True):
+    """No answer came, and the tool may still be running. A write's may be reported later."""
+
+
+class Cancelled(Struct, frozen=True):
+    """The caller has stopped waiting. A write's real ending may be reported later."""
+
+
+class NeverRan(Struct, frozen=True):
+    """The tool never got the call."""
+
+
+class Unfit(Struct, frozen=True):
+    """Whatever the tool answers must not be kept. If it `supersedes`, the older entry goes too."""
+
+    reason: str
+    supersedes: bool = True
+
+
+Ending: TypeAlias = Answered | Failed | Refused | Unknown | Cancelled | NeverRan | Unfit
+
+
+def ending_of(ticket: Ticket, error: BaseException | None, unknown: bool | None = None) -> Ending:
+    """What it means that a ticket's tool raised this. Of a write, the host may know better."""
+    rule = ticket._call.rule
+    if ticket._plan.bypass and unknown is not None:
+        return Unknown() if unknown else Failed()
+    if error is None:
+        return Failed()
+    if not isinstance(error, Exception):
+        return Cancelled()
+    if ticket._plan.bypass:
+        return Failed() if errors.is_final(error, rule.final_errors) else Unknown()
+    if rule.stale_errors is not None and errors.is_named(error, rule.stale_errors):
+        return Failed()
+    return Refused() if errors.is_refusal(error) else Failed(rule.stale_errors is None)
+
+
+def settle_write(write: Progress, ending: Ending, now: float) -> m.Settlement:
+    match ending:
+        case NeverRan():
+            return m.Withdraw(write)
+        case Unknown() | Cancelled():
+            return m.Doubt(write, now)
+        case Answered(result):
+            try:
+                if results.outcome(result) is Outcome.TASK:
+                    return m.Doubt(write, now)
+                return m.Commit(write, changed(write.plan, result))
+            except Exception:  # A result that can't be read says nothing of what changed.
+                pass
+    return m.Commit(write, write.plan.drop)
+
+
+def settle_read(
+    call: Call, read: Progress, ending: Ending, now: float
+) -> tuple[m.Settlement, bool]:
+    """The message for the owner, and whether a stale answer may stand in."""
+    match ending:
+        case Answered() if not (ending.echo and read.manner.tentative):
+            try:
+                return _answered(call, read, ending, now)
+            except Exception:  # Reading a result runs its own code.
+                return m.Reject(read, "unencodable", supersedes=True), False
+        case Failed() | Unknown():
+            allows_stale = not isinstance(ending, Failed) or ending.allows_stale
+            return m.Reject(read, "failed"), allows_stale and not call.is_shut_out
+        case Refused():
+            # Or a stranger could end the entry that others share.
+            return m.Reject(read, "failed", supersedes=not call.is_shut_out), False
+        case Unfit(reason, supersedes):
+            return m.Reject(read, reason, supersedes), False
+    return m.Withdraw(read), False
+
+
+def _answered(
+    call: Call, read: Progress, ending: Answered, now: float
+) -> tuple[m.Settlement, bool]:
+    plan, result = read.plan, ending.result
+    if (outcome := results.outcome(result)) is Outcome.FAILURE:
+        return settle_read(call, read, Refused() if results.is_refusal(result) else Failed(), now)
+    if outcome is not Outcome.ANSWER:
+        return m.Reject(read, outcome.value), False
+    if (tags := read_tags(plan, result)) is None:
+        return m.Reject(read, "unfilled tag", supersedes=True), False
+    value, old, wider = freeze(result), read.entry, ending.shared_as
+    if value is None:
+        return m.Reject(read, "unencodable", supersedes=True), False
+    loaded = Loaded(
+        value,
+        (wider and wider.rule.key(wider.arguments, wider.caller)) or plan.key,
+        tags,
+        plan.terms if ending.ttl is None else replace(plan.terms, ttl=ending.ttl),
+        read.checks and old is not None and essence(old.thaw(old.data)) != essence(result),
+    )
+    return m.Store(read, loaded, now), False

@@ -1,0 +1,163 @@
+"""Where the actors run: on the loop that starts the cache, or on a thread of their own."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from contextvars import Context, copy_context
+from typing import Any, TypeAlias
+
+import anyio
+
+from actorcache.actors.owner import Owner
+from actorcache.actors.signals import Loop, Signal, call_on, running_loop, signal_on
+from actorcache.actors.storage import StorageActor
+from actorcache.actors.ticker import Ticker
+from actorcache.engine.drivers import Driver
+from actorcache.log import log
+from actorcache.metrics import Snapshot
+
+Work: TypeAlias = Callable[[], Coroutine[Any, Any, Any]]
+
+MAX_THREADS = 32  # For the refreshes of plain functions.
+_detached: set["asyncio.Task[Any]"] = set()  # asyncio itself keeps only weak references.
+
+
+class Host:
+    """One run of a cache: its actors, and the work that it does in the background.
+
+    None of its tasks is the child of a caller's. So one task may start it and another stop it,
+    and nothing that happens in it can cancel a caller.
+    """
+
+    def __init__(
+        self,
+        owner: Owner,
+        ticker: Ticker[Snapshot],
+        interval: float,
+        make_storage: Callable[[], StorageActor] | None,
+    ) -> None:
+        self.owner, self.ticker = owner, ticker
+        self._interval, self._make_storage = interval, make_storage
+        self._stopping: Future[None] = Future()
+        self._stopped: Future[None] = Future()
+        self._thread: threading.Thread | None = None
+        self._tasks: dict[anyio.CancelScope, tuple[Loop, Signal]] = {}
+        self._threads: set[object] = set()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.done()
+
+    def start_on_this_loop(self) -> None:
+        self.owner.bind()
+        _detach(self._run, Context())
+
+    def start_on_a_thread(self) -> None:
+        self.owner.has_own_thread = True
+
+        def run() -> None:
+            try:
+                asyncio.run(self._run())
+            finally:
+                self.owner.close()
+
+        # anyio's blocking portal would do, but a fork's child hangs when it finalises one.
+        self._thread = threading.Thread(target=Context().run, args=[run], name="actorcache")
+        self._thread.daemon = True
+        self._thread.start()
+
+    def ask_to_stop(self) -> None:
+        with suppress(InvalidStateError):
+            self._stopping.set_result(None)
+
+    async def stop(self, driver: Driver) -> None:
+        self.ask_to_stop()
+        if not driver.reaches_storage:  # This caller keeps the actors' loop from running.
+            self.owner.close()
+        elif await driver.wait(_when(self._stopped, driver.signal())) and self._thread:
+            self._thread.join()
+
+    def spawn(self, work: Work) -> None:
+        """Do work on the caller's loop and in its context, until it ends or the cache stops."""
+        scope, loop = anyio.CancelScope(), running_loop()
+        self._tasks[scope] = loop, signal_on(loop)
+        if self.is_stopping:
+            scope.cancel()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    await work()
+            except Exception as error:
+                log("error", "a background task failed", error=type(error).__name__)
+            finally:
+                self._tasks.pop(scope)[1].set()
+
+        _detach(run, copy_context())
+
+    def spawn_thread(self, work: Callable[[], None]) -> bool:
+        """Do work on a new thread, in the caller's context. Returns False if there is no room."""
+
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._threads.discard(work)
+
+        if len(self._threads) >= MAX_THREADS:
+            return False
+        self._threads.add(work)
+        try:
+            threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+        except RuntimeError:
+            self._threads.discard(work)
+            return False
+        return True
+
+    async def _run(self) -> None:
+        owner, storage = self.owner, None
+        owner.bind()
+        try:
+            async with anyio.create_task_group() as actors:
+                if self._make_storage is not None:
+                    storage = self._make_storage()
+                    owner.post = storage.accept
+                    actors.start_soon(storage.run, name="actorcache storage")
+                actors.start_soon(owner.run, name="actorcache owner")
+                actors.start_soon(self.ticker.run, self._interval, name="actorcache ticker")
+                await _when(self._stopping, signal_on(owner.loop)).wait()
+                await self._end_tasks()
+                if storage is not None:
+                    await storage.close()
+                actors.cancel_scope.cancel()
+        except Exception as error:
+            log("error", "the cache has stopped; calls now pass through", error=repr(error))
+        finally:
+            owner.close()
+            self.ticker.close()
+            self._stopped.set_result(None)
+
+    async def _end_tasks(self) -> None:
+        """Those on other loops are cancelled too, but their loops may never get round to it."""
+        for scope, (loop, ended) in self._tasks.copy().items():
+            if loop is self.owner.loop:
+                scope.cancel()
+                await ended.wait()
+            else:
+                call_on(loop, scope.cancel)
+
+
+def _when(future: Future[None], signal: Signal) -> Signal:
+    future.add_done_callback(signal.set)
+    return signal
+
+
+def _detach(work: Work, context: Context) -> None:
+    if isinstance(loop := running_loop(), asyncio.AbstractEventLoop):
+        _detached.add(task := loop.create_task(work(), name="actorcache", context=context))
+        task.add_done_callback(_detached.discard)
+    else:
+        sys.modules["trio"].lowlevel.spawn_system_task(work, name="actorcache", context=context)

@@ -1,0 +1,176 @@
+"""One cache: its rules, its listeners, and the actors that it starts and stops."""
+
+import atexit
+import os
+import weakref
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from functools import partial
+
+import anyio
+
+from actorcache.actors.owner import Owner
+from actorcache.actors.signals import block
+from actorcache.actors.storage import StorageActor
+from actorcache.actors.ticker import Subscription, Ticker
+from actorcache.clock import Clock, system_clock
+from actorcache.config import Config
+from actorcache.core.state import State
+from actorcache.engine.drivers import Driver
+from actorcache.engine.events import CallEvent, log_event
+from actorcache.engine.hosting import Host, Work
+from actorcache.log import let_info_pass, log
+from actorcache.metrics import Snapshot, snapshot
+from actorcache.rules.rule import Rules
+from actorcache.storage.backend import backend_for
+from actorcache.storage.place import LIBRARY, Place
+
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_parents_hosts: list[Host] = []  # Freeing them in a fork's child would close what the parent uses.
+
+
+class Engine:
+    """What a front end holds, and passes to `begin` and `finish`. Any thread may use it.
+
+    It may run any number of times, each with a new owner. While it does not, calls pass through.
+    With `on_demand`, its first call starts it on a thread. With `host_runs_tools`, the tool runs
+    after a hit too, so each hit comes with a ticket.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock = system_clock,
+        place: Place = LIBRARY,
+        *,
+        on_demand: bool = False,
+        host_runs_tools: bool = False,
+    ) -> None:
+        self.rules = Rules(config)  # Each call reads this anew, so it may be replaced.
+        self.clock, self.place, self.host_runs_tools = clock, place, host_runs_tools
+        self.listeners: list[Callable[[CallEvent], None]] = []
+        if config.metrics.log_cache_operations:
+            self.listeners.append(log_event)
+            let_info_pass()
+        self._backend = None if config.storage is None else backend_for(config.storage)
+        self.has_storage = self._backend is not None
+        self._on_demand = on_demand
+        # It has one item while the cache runs. Of two threads, only one wins `setdefault`.
+        self._running: dict[None, Host] = {}
+        self._warned = False
+        self.host = self._new_host()
+        self.owner = self.host.owner
+        _engines.add(self)
+
+    @property
+    def config(self) -> Config:
+        return self.rules.config
+
+    def start(self, *, on_a_thread: bool = False) -> None:
+        """Run the actors on the running loop, unless they are to have a thread."""
+        started_itself, self._on_demand = self._on_demand, False
+        if not self._start(on_a_thread) and not started_itself:
+            raise RuntimeError("this cache is already running")
+
+    async def stop(self, plain: bool = False) -> None:
+        """Cancel the refreshes, deliver what the storage is owed, and free every waiter."""
+        self._on_demand = False
+        if (host := self._running.pop(None, None)) is not None:
+            stopping = host.stop(Driver(host.owner, plain))
+            if plain:
+                return await stopping
+            with anyio.CancelScope(shield=True):
+                await stopping
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    def stop_with(self, holder: object) -> None:
+        """Stop once `holder` is gone. The collector may run on any thread, so it does not wait."""
+        weakref.finalize(holder, lambda: self.host.ask_to_stop()).atexit = False
+
+    def driver(self, plain: bool) -> Driver:
+        """This caller's way to the owner, which is started first if that is up to the calls."""
+        if self._on_demand and not self._running:
+            try:
+                self._start(on_a_thread=True)
+            except RuntimeError as error:
+                log("error", "the cache can't start", error=str(error))
+                self._on_demand = False
+        return Driver(self.owner, plain)
+
+    def warn_stopped(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log("warning", "the cache is not running in this process, so calls pass through")
+
+    def in_background(self, work: Work) -> None:
+        self.host.spawn(work)
+
+    def metrics(self) -> Snapshot:
+        """As far as the owner has counted. This never waits."""
+        return snapshot(self.owner.state.counters, self.config, not self.host_runs_tools)
+
+    async def caught_up(self, plain: bool = False) -> None:
+        """Wait until the owner has handled every call so far."""
+        await self.driver(plain).drain()
+
+    def subscribe(self) -> AbstractContextManager[Subscription[Snapshot]]:
+        return self.host.ticker.subscribe()
+
+    def _new_host(self) -> Host:
+        config, backend = self.config, self._backend
+        limits = config.max_entries, config.max_bytes, config.ticket_timeout
+        owner = Owner(State(*limits, self.has_storage, config.eviction), self.clock)
+        storage = None
+        if backend is not None:
+            storage = partial(StorageActor, backend, self.place, config, owner, self.clock)
+        interval = min(config.metrics.interval, config.ticket_timeout / 2)
+        return Host(owner, Ticker(owner, self.metrics), interval, storage)
+
+    def _start(self, on_a_thread: bool) -> bool:
+        """Returns False if it is running already."""
+        host = self._new_host()
+        host.owner.open()
+        self.host = running = self._running.setdefault(None, host)
+        self.owner = running.owner
+        if running is not host:
+            return False
+        try:
+            host.start_on_a_thread() if on_a_thread else host.start_on_this_loop()
+        except BaseException:
+            self._running.clear()
+            host.owner.close()
+            raise
+        return True
+
+    def _forked(self) -> None:
+        """A fork's child has the entries but not the actors, and would hear of no more writes."""
+        if (host := self._running.pop(None, None)) is not None:
+            _parents_hosts.append(host)
+            host.owner.orphan()
+            self.host = self._new_host()
+            self.owner, self._warned = self.host.owner, False
+            # Its writes must still reach the other workers.
+            self._on_demand |= self.has_storage
+
+
+@atexit.register
+def _stop_those_that_started_themselves() -> None:
+    for engine in tuple(_engines):
+        if engine._on_demand:
+            block(engine.stop(plain=True))
+
+
+def _after_fork() -> None:
+    for engine in _engines:
+        engine._forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

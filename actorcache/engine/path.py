@@ -1,0 +1,226 @@
+"""The path of every call: `begin` gives a hit or a ticket, and `finish` takes the ticket back.
+
+Any thread and any loop may call these. With `plain`, a coroutine here never suspends, so a plain
+function runs it with `block`.
+"""
+
+from contextvars import ContextVar
+from random import random
+
+from actorcache.actors import messages as m
+from actorcache.core.drops import Drop
+from actorcache.core.entry import Entry
+from actorcache.core.plan import Join, Manner, Plan
+from actorcache.core.progress import Progress, Stage
+from actorcache.engine.call import Call, Hit, Ticket, WouldWait
+from actorcache.engine.drivers import Driver
+from actorcache.engine.endings import Cancelled, Ending, NeverRan, Unfit, settle_read, settle_write
+from actorcache.engine.events import CallEvent
+from actorcache.engine.lifetime import Engine
+from actorcache.log import log
+
+HITS_AT_ONCE = 1024  # After so many, a caller lets the owner count them.
+_LAST_HIT = HITS_AT_ONCE - 1
+
+# The reads whose tools are running here, outermost first.
+parents: ContextVar[tuple[object, ...]] = ContextVar("actorcache.parents", default=())
+
+
+def fresh(engine: Engine, key: bytes, begun: bool = False) -> Entry | None:
+    """A hit that needs nothing more: no reply from the owner, no event and no check.
+
+    A front end may try this first. Without an entry, it calls `begin` as it otherwise would.
+    """
+    owner = engine.owner
+    if owner.barriers:  # This comes before the index is read: another thread may be dropping.
+        return None
+    state, mailbox = owner.state, owner.mailbox
+    trusted_until = state.trusted_until
+    entry = state.entries.index.get(key)
+    if (
+        entry is None
+        or (now := engine.clock()) >= entry.deadline
+        or now >= trusted_until
+        or (state.holds.count and state.holds.covers(entry.tags))
+        or len(mailbox) % HITS_AT_ONCE == _LAST_HIT
+        or ((engine.listeners or entry.terms.verify) and not begun)
+    ):
+        return None
+    mailbox.append(entry)
+    return entry
+
+
+def hit_of(engine: Engine, entry: Entry, refresh: Ticket | None = None) -> Hit:
+    left = entry.deadline - engine.clock()
+    return Hit(entry.thaw(entry.data), entry.terms.ttl - left, left <= 0, refresh)
+
+
+async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket:
+    """Look a call up. If this is cancelled, no ticket is left open."""
+    rule, began = call.rule, engine.clock()
+    key = call.key or rule.key(call.arguments, call.caller)
+    refresh = call.refresh or call.is_shut_out
+    verify = bool(rule.terms.verify) and random() < rule.terms.verify
+    if key and not (refresh or verify or call.bypass):
+        if len(engine.owner.mailbox) % HITS_AT_ONCE == _LAST_HIT:
+            await engine.driver(plain).make_way()
+        if (entry := fresh(engine, key, True)) is not None:
+            return _answer(engine, call, key, began, entry)
+
+    plan = rule.plan(call.arguments, call.caller, key)
+    if call.bypass and not plan.bypass:
+        plan = Plan(plan.tool, bypass=call.bypass)
+    driver = engine.driver(plain)
+    ticket = Ticket(call, plan, began, driver.owner)
+    join = call.join if driver.may_join else Join.RUN
+    manner = Manner(join, refresh, verify, driver.reaches_storage, call.tentative, parents.get())
+    if (progress := await _look_up(engine, driver, plan, manner)) is None:
+        return ticket
+    if progress.would_wait:
+        raise WouldWait
+    ticket._progress, ticket._after_hit = progress, progress.refreshes
+    if progress.entry is None or (progress.refreshes and call.foreground):
+        return ticket
+    after = ticket if progress.refreshes else None
+    return _answer(engine, call, key, began, progress.entry, after, progress.joined)
+
+
+async def _look_up(engine: Engine, driver: Driver, plan: Plan, manner: Manner) -> Progress | None:
+    """The owner's record of a call, once it has its answer. None if the call passes by it."""
+    owner = driver.owner
+    if not owner.running:
+        engine.warn_stopped()
+    if not owner.running or owner.stalled:
+        return None
+    answered = driver.signal()
+    owner.send(m.Lookup(progress := Progress(plan, manner, answered.set)))
+    try:
+        if await driver.wait(answered) and progress.stage is not Stage.NEW:
+            if plan.drop and engine.has_storage:  # Others must know of a write before it runs.
+                await driver.drain(deliver=True)
+            return progress
+    except BaseException:
+        owner.send(m.Withdraw(progress))
+        raise
+    owner.send(m.Withdraw(progress))
+    return None
+
+
+def _answer(
+    engine: Engine,
+    call: Call,
+    key: bytes,
+    began: float,
+    entry: Entry,
+    refresh: Ticket | None = None,
+    joined: bool = False,
+) -> Hit:
+    if refresh is None and engine.host_runs_tools:  # A changed result is to replace the entry.
+        plan = call.rule.plan(call.arguments, call.caller, key)
+        progress = Progress(plan, Manner(Join.RUN, refresh=True, tentative=True))
+        refresh = Ticket(call, plan, began, engine.owner, progress, True)
+        engine.owner.send(m.Lookup(progress))
+    hit = hit_of(engine, entry, refresh)
+    if engine.listeners:
+        took = engine.clock() - began
+        _emit(engine, CallEvent(call, "joined" if joined else "hit", "", hit.age, took))
+    return hit
+
+
+async def finish(
+    engine: Engine, ticket: Ticket, ending: Ending, plain: bool = False, *, stale: bool = True
+) -> Hit | None:
+    """Settle a ticket. Returns the entry that stands in for a failure, if `stale` allows one.
+
+    The owner has its message before the first await, so a cancellation can't undo this. A
+    read ends once; a write that is in doubt may be finished again with its real ending.
+    """
+    plan, call, first = ticket._plan, ticket._call, not ticket._ended
+    if type(ending) is Unfit if plan.bypass else not first:
+        return None
+    ticket._ended = True
+    message, may_be_stale = _settle(engine, ticket, ending)
+    hit = None
+    try:
+        if message is not None and type(ending) not in (Cancelled, NeverRan, Unfit):
+            if plan.drop and engine.has_storage:  # Others must know of it before it returns.
+                await engine.driver(plain).drain(deliver=True)
+            elif type(message) is m.Store and (engine.owner.will_evict or engine.listeners):
+                # The next hit must not come from the victim, and an event needs the verdict.
+                await engine.driver(plain).drain()
+            elif may_be_stale and stale:
+                hit = await _fall_back(engine, ticket, engine.driver(plain))
+    finally:
+        if engine.listeners and first and not (call.tentative and type(ending) is NeverRan):
+            _emit(engine, _ended(ticket, ending, message, hit, engine.clock()))
+    return hit
+
+
+def _settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlement | None, bool]:
+    """Send the owner what follows from an ending. Also says whether stale answers may do."""
+    plan, owner = ticket._plan, engine.owner
+    progress = ticket._progress if ticket._owner is owner else None
+    if plan.drop:
+        if progress is None:  # The cache was stopped or stalled then, but must hear of it.
+            ticket._owner, ticket._progress = owner, (progress := Progress(plan))
+            owner.send(m.Lookup(progress), outdates=True)
+        owner.send(message := settle_write(progress, ending, engine.clock()), outdates=True)
+        return message, False
+    if plan.bypass or progress is None:
+        return None, False
+    message, may_be_stale = settle_read(ticket._call, progress, ending, engine.clock())
+    replaces = progress.manner.refresh or plan.key in owner.state.entries.index
+    owner.send(message, outdates=replaces)
+    return message, may_be_stale
+
+
+async def _fall_back(engine: Engine, ticket: Ticket, driver: Driver) -> Hit | None:
+    was_hit = ticket._after_hit and ticket._call.foreground
+    if not (was_hit or ticket._plan.terms.stale_if_error):
+        return None
+    if engine.clock() >= driver.owner.state.trusted_until:
+        await driver.drain(deliver=True)
+    found = driver.signal()
+    driver.owner.send(m.Fallback(ticket._plan.key, was_hit, found.set))
+    await driver.wait(found)
+    return None if found.value is None else hit_of(engine, found.value)
+
+
+async def invalidate(engine: Engine, drop: Drop, plain: bool = False) -> int:
+    """Returns how many entries were in memory. It takes effect even if it is cancelled."""
+    driver = engine.driver(plain)
+    dropped = driver.signal()
+    driver.owner.send(m.Invalidate(drop, dropped.set), outdates=True)
+    await driver.wait(dropped)
+    if engine.has_storage:
+        await driver.drain(deliver=True)
+    count: int = dropped.value or 0
+    if engine.config.metrics.log_cache_operations:
+        log("info", "invalidate", entries=count)
+    return count
+
+
+def _emit(engine: Engine, event: CallEvent) -> None:
+    for listener in engine.listeners:
+        try:
+            listener(event)
+        except Exception as error:
+            log("error", "a listener failed", error=type(error).__name__)
+
+
+def _ended(
+    ticket: Ticket, ending: Ending, message: m.Settlement | None, hit: Hit | None, now: float
+) -> CallEvent:
+    reason = ticket._plan.bypass
+    if isinstance(message, m.Reject):
+        reason = message.reason
+    elif isinstance(message, m.Store):
+        reason = message.call.not_stored or ""
+    return CallEvent(
+        ticket._call,
+        "bypass" if ticket._plan.bypass else "refresh" if ticket._after_hit else "miss",
+        reason,
+        None if hit is None else hit.age,
+        now - ticket._began,
+        ending,
+    )

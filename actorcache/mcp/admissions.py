@@ -1,0 +1,41 @@
+"""Which callers a server has accepted. Only they are given answers that are shared."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from actorcache.caller import Origin
+from actorcache.clock import Clock
+from actorcache.mcp.recent import Recent
+
+
+class _Admission(NamedTuple):
+    until: float
+    grant: object  # Its user's. To revoke that ends every admission of the user at once.
+    note: Any
+
+
+class Admissions:
+    """An admission holds within a `scope`, such as one tool. With none, it holds for the server."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._admitted: Recent[Hashable, _Admission] = Recent()
+        self._grants: Recent[str | None, object] = Recent()
+
+    def admit(self, origin: Origin, seconds: float, scope: str = "", note: Any = None) -> None:
+        grant = self._grants[origin.user] = self._grants.get(origin.user) or object()
+        self._admitted[origin.credentials, scope] = _Admission(self._clock() + seconds, grant, note)
+
+    def is_stranger(self, origin: Origin, scope: str = "") -> bool:
+        admission = self._admitted.get((origin.credentials, scope))
+        if admission is None or admission.grant is not self._grants.get(origin.user):
+            return True
+        return self._clock() >= admission.until
+
+    def note(self, origin: Origin) -> Any:
+        """What was noted when the server last admitted this caller."""
+        admission = self._admitted.get((origin.credentials, ""))
+        return admission and admission.note
+
+    def revoke(self, origin: Origin) -> None:
+        self._grants.pop(origin.user, None)

@@ -1,0 +1,79 @@
+"""The one server that is ever contacted, and what all requests to it share."""
+
+from typing import TYPE_CHECKING
+
+import httpx2
+
+from actorcache.caller import Origin
+from actorcache.engine import invalidate
+from actorcache.mcp.admissions import Admissions
+from actorcache.mcp.callers import Callers, Headers
+from actorcache.mcp.recent import Recent
+from actorcache.mcp.rpc import Rpc
+from actorcache.mcp.upstream import Upstream
+from actorcache.rules.selection import select
+
+if TYPE_CHECKING:
+    from actorcache.mcp.http.ledger import Ledger
+
+CONNECT_TIMEOUT = 3.0
+_MAX_CORS = 2048  # Bytes. Servers echo what a client sends.
+_HOP_BY_HOP = frozenset(
+    b"""connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
+    transfer-encoding upgrade content-length""".split()
+)
+
+
+class Server:
+    def __init__(self, url: str, upstream: Upstream) -> None:
+        self.url = httpx2.URL(url)
+        self.upstream = upstream
+        self.callers = Callers(upstream.engine.config)
+        self.admissions = Admissions(upstream.engine.clock)
+        # A bare transport: a client would keep one caller's cookies for the next, follow
+        # redirects and obey proxy variables. Idle connections go before servers close them.
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=1.0)
+        self.transport = httpx2.AsyncHTTPTransport(limits=limits)
+        self.open: dict[str, set[Ledger]] = {}  # By `Seen.user`.
+        # Writes whose answer may still come on their session's other stream.
+        self.unanswered: Recent[bytes, Rpc] = Recent()
+        self.buffered = 0
+        self.is_down = False
+
+    def request(self, method: str, query: bytes, headers: Headers, body: bytes) -> httpx2.Request:
+        # The query passes as it came: a URL would quote some of its bytes and refuse others.
+        target = self.url.raw_path
+        if query:
+            target += (b"&" if b"?" in target else b"?") + query
+        request = httpx2.Request(
+            method,
+            self.url,
+            headers=end_to_end(headers, b"host", b"accept-encoding", b"expect"),
+            content=body,
+            extensions={"timeout": {"connect": CONNECT_TIMEOUT}, "target": target},
+        )
+        request.headers["accept-encoding"] = "identity"
+        return request
+
+    def accept(self, origin: Origin, headers: Headers) -> None:
+        """The server has given this caller a result. That is trusted for the default TTL."""
+        cors = [item for item in headers if item[0].startswith(b"access-control-")]
+        if sum(len(name) + len(value) for name, value in cors) > _MAX_CORS:
+            cors = []
+        self.admissions.admit(origin, self.upstream.engine.config.ttl, note=cors)
+
+    def cors(self, origin: Origin) -> Headers:
+        """What a browser needs to read a hit, as the server last sent it to this caller."""
+        return self.admissions.note(origin) or []
+
+    async def revoke(self, origin: Origin) -> None:
+        self.admissions.revoke(origin)
+        await invalidate(self.upstream.engine, select(user=str(origin.user)))
+
+
+def end_to_end(headers: Headers, *also: bytes) -> Headers:
+    dropped = {*_HOP_BY_HOP, *also}
+    for name, value in headers:
+        if name == b"connection":
+            dropped.update(word.strip() for word in value.lower().split(b","))
+    return [(name, value) for name, value in headers if name not in dropped]
