@@ -96,13 +96,14 @@ def test_a_tag_is_refused_by_name_or_takes_any_value(text, write, value):
     pieces = template.bind({"a": value})
     filled, drop = template.fill(pieces, lambda _: value), template.drop(pieces, lambda _: value)
     if not template.wild:
-        assert drop.tags == ({template.family_tag} if filled is None else set(filled))
+        assert drop.tags >= ({template.family_tag} if filled is None else set(filled))
 
 
 @given(texts | st.text() | st.integers())
 def test_a_value_in_a_tag_stays_text(value):
     template = Template("u:<{a}>", write=True)
-    assert template.drop(template.bind({"a": value})).tags == {tag("u", f"<{value}>")}
+    assert template.drop(template.bind({"a": value})).tags >= {tag("u", f"<{value}>")}
+    assert not {"u:*"} & template.drop(template.bind({"a": value})).tags
 
 
 @pytest.mark.parametrize(("parse", "kind"), [(parse_duration, "duration"), (parse_size, "size")])

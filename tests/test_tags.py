@@ -2,12 +2,14 @@
 
 import json
 
+import anyio
 import pytest
 from mcp import types
 
 from actorcache import Caller, Hit
 from actorcache.core.drops import Drop, DropLog
 from actorcache.rules.tags import Template
+from actorcache.storage.formats import read_event
 from tests.conftest import Tool
 
 READS = [
@@ -16,6 +18,7 @@ READS = [
     "search_a",
     "search_b",
 ]
+SET = {"name": "set", "invalidates": ["user:{id}"]}
 
 
 @pytest.fixture
@@ -227,3 +230,52 @@ def test_what_the_log_has_forgotten_counts_as_invalidated():
         log.record(Drop(frozenset({position})), position)
     assert log.touched(("tool:a", 99), since=0)
     assert not log.touched(("tool:a", 99), since=1)
+
+
+async def test_a_write_that_reads_what_it_has_changed_does_not_join_an_older_read(make):
+    cache = await make(cacheable_tools=READS, writing_tools=[SET])
+    older = await cache.lookup("get", {"id": 1})
+
+    async def update_and_read():
+        return await cache.call("get", {"id": 1}, Tool("new"))
+
+    assert await cache.call("set", {"id": 1}, update_and_read) == "new"
+    await cache.store(older, "old")
+    assert await cache.call("get", {"id": 1}, Tool("newer")) == "newer"
+
+
+@pytest.mark.parametrize(("tags", "runs"), [(["note:1"], 1), (["user:7"], 50)])
+async def test_reads_tagged_by_their_result_join_unless_their_own_family_changes(make, tags, runs):
+    cache, tool = await make(cacheable_tools=READS), Tool({"owner": 2}, held=True)
+    async with anyio.create_task_group() as tasks:
+        for _ in range(50):
+            tasks.start_soon(cache.call, "order", {}, tool)
+            await anyio.wait_all_tasks_blocked()
+            await cache.invalidate(tags=tags)
+        tool.release.set()
+    assert tool.runs == runs
+
+
+def test_an_earlier_releases_event_outdates_every_read_that_awaits_a_tag():
+    (log := DropLog()).record(read_event('[1,"worker","",[12345],[],[]]').drop, 2)
+    assert log.touched(("tool:order", *Template("user:{result.id}", write=False).marks), 1)
+    assert not log.touched(("tool:get", 54321), 1)
+
+
+@pytest.mark.parametrize("template", ["file:{path|path}", "file:main:{path|path}"])
+@pytest.mark.parametrize("typed", ["/a/README.md", "/a/b/../README.md"])
+@pytest.mark.parametrize("how", ["invalidate", "a fixed tag", "a hole with no filter"])
+async def test_a_files_tag_goes_however_its_path_is_typed(make, template, typed, how):
+    fixed, unfiltered = template.replace("{path|path}", typed), template.replace("|path", "")
+    cache = await make(
+        cacheable_tools=[{"name": "read", "tags": [template]}],
+        writing_tools=[{"name": "set", "invalidates": [fixed if "fixed" in how else unfiltered]}],
+    )
+    for path in "/a/README.md", "/a/other.md":
+        await cache.call("read", {"path": path}, Tool())
+    if how == "invalidate":
+        await cache.invalidate(tags=[fixed])
+    else:
+        await cache.call("set", {"path": typed}, Tool())
+    assert not isinstance(await cache.lookup("read", {"path": "/a/README.md"}), Hit)
+    assert isinstance(await cache.lookup("read", {"path": "/a/other.md"}), Hit)

@@ -11,6 +11,14 @@ Tag: TypeAlias = str | int
 # The tags of one entry. The first is always its tool's.
 Tags: TypeAlias = tuple[Tag, ...]
 
+# A digest does not show its family. So a drop also has the mark of each family that it has a tag
+# of, and a read that does not know one of its tags has the mark of that tag's family instead.
+ANY_FAMILY = "?"  # The mark of a drop whose families are unknown.
+
+
+def family_mark(family: str) -> str:
+    return f"{family}:?"
+
 
 class Drop(Struct, frozen=True):
     """The entries that carry any of `tags`, or whose tool tag matches any of `globs`.
@@ -65,13 +73,12 @@ class DropLog:
             while len(log) > limit:
                 self._floor = max(self._floor, log.popitem(last=False)[1])
 
-    def touched(self, tags: Tags | None, since: int) -> bool:
-        """Whether an entry with these tags, or unknown ones, may have been invalidated since."""
+    def touched(self, tags: Tags, since: int) -> bool:
+        """Whether an entry with these tags may have been invalidated since."""
         if self.latest <= since:
             return False
         return (
-            tags is None
-            or self._floor > since
+            self._floor > since
             or any(self._tags.get(tag, 0) > since for tag in tags)
             or any(
                 position > since and fnmatchcase(str(tags[0]), str(glob))

@@ -30,11 +30,12 @@ class Plan(Struct, frozen=True):
     bypass: str = ""
     drop: Drop = NOTHING  # The most that a write can change.
     late_tags: Any = None  # Tags that only the result can fill.
+    marks: Tags = ()  # A read's late tags' families, whose every change concerns it meanwhile.
 
     @property
-    def all_tags(self) -> Tags | None:
-        """A read's, or None while some of them await its result."""
-        return None if self.late_tags else (*self.tags, self.call_tag)
+    def all_tags(self) -> Tags:
+        """All by which a running read can be outdated."""
+        return (*self.tags, self.call_tag, *self.marks)
 
 
 class Manner(Struct, frozen=True):

@@ -3,7 +3,8 @@
 1. An entry is served only before its deadline, or within a stale window of its terms, and
    never while a write that may change it has not ended.
 2. A read is stored, or joined, only if nothing has invalidated its tags since it began.
-   Invalidations and the starts of reads are ordered by one counter, the position.
+   Invalidations and the starts of reads are ordered by one counter, the position. Nor is a read
+   joined while a write that may change it is running, since that write may be the one who asks.
 3. A write holds the most that it can change from its lookup, and drops what it did change when
    it is settled. If its outcome is unknown it drops the most, at once and again at its
    deadline, and in between nothing that it covers is stored.
@@ -56,6 +57,7 @@ class State:
         self.position = 0
         self._log = DropLog()
         self._doubts = Holds()
+        self._writing = Holds()  # Of the writes whose tools are running in this worker.
         self._open: OrderedDict[Progress, None] = OrderedDict()  # In order of deadline.
         self._flights: dict[bytes, Progress] = {}
         self._refreshes: dict[bytes, Progress] = {}
@@ -102,6 +104,7 @@ class State:
         self.counters[plan.tool].bypass_reasons[plan.bypass] += 1
         if plan.drop:
             self.holds.add(plan.drop)
+            self._writing.add(plan.drop)
             self._start(call, now)
         else:
             call.move(Stage.CLOSED)
@@ -145,6 +148,7 @@ class State:
             or call.manner.join is Join.RUN
             or leader in call.manner.parents
             or self._outdated(leader, now)
+            or (self._writing.count and self._writing.covers(leader.plan.all_tags))
         ):
             return False
         if call.manner.join is Join.REPORT:
@@ -482,8 +486,7 @@ class State:
             self.outbox.ended.append((call.began, call))
         if drop:
             self.holds.remove(drop)
-            if call.stage is Stage.DOUBTED:
-                self._doubts.remove(drop)
+            (self._doubts if call.stage is Stage.DOUBTED else self._writing).remove(drop)
         elif self._flights.get(key) is call:
             del self._flights[key]
         elif self._refreshes.get(key) is call:

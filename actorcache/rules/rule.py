@@ -127,16 +127,20 @@ class Rule:
         if caller is not None and caller.user is not None and keys.by_user:
             tags += (user_tag(str(caller.user)),)
         late = []
+        marks: Tags = ()
         for template in self._tags:
             tags += (template.family_tag,)
             pieces = template.bind(arguments)
             if template.late:
                 late.append((template, pieces))
+                marks += template.marks
             elif (filled := template.fill(pieces)) is None:
                 return Plan(self.tool, bypass="unfilled tag")
             else:
                 tags += tuple(filled)
-        return Plan(self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None)
+        return Plan(
+            self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None, marks=marks
+        )
 
     def _write(self, arguments: Mapping[str, Any]) -> Plan:
         known, late = self._always, []

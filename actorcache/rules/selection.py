@@ -7,7 +7,7 @@ from typing import Any
 from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, Drop, Tag
 from actorcache.rules.rule import Rule
-from actorcache.rules.tags import call_tag, named, tag, user_tag
+from actorcache.rules.tags import call_tag, exactly, named, user_tag
 
 __all__ = ["Drop", "exactly", "select"]
 
@@ -36,8 +36,3 @@ def select(
     else:
         return Drop(frozenset(within)) if within else EVERYTHING
     return Drop(drop.tags, drop.globs, tuple(within))
-
-
-def exactly(family: str, values: Iterable[str]) -> Drop:
-    """The entries with these tags of one family. No value is a glob, whatever is in it."""
-    return Drop(frozenset(tag(family, value) for value in values))

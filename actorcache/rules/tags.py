@@ -1,6 +1,7 @@
 """Tags, and the templates that make them from a call's arguments and result."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
@@ -13,10 +14,11 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from actorcache.config.templates import Hole, is_glob, parse_tag
-from actorcache.core.drops import Drop, Tag
+from actorcache.core.drops import ANY_FAMILY, Drop, Tag, family_mark
 from actorcache.rules.fields import reach
 
 MAX_TAGS = 1000  # From one template. More count as a tag that can't be filled.
+_ABSOLUTE = re.compile(r"(?:^|(?<=[:=@ ]))(?:~|/(?!/))|^[A-Za-z]:[/\\]")
 
 # For each piece of a template: its possible texts, None if it has none, or a path in the result.
 Pieces: TypeAlias = list["list[str] | tuple[str, bool] | None"]
@@ -51,8 +53,21 @@ def named(names: Iterable[str]) -> Drop:
         family, _, value = name.partition(":")
         if family == "tool" and is_glob(value):
             globs.add(name)
-        tags.add(name if value == "*" else tag(family, value))
+        tags |= {name} if value == "*" else exactly(family, _and_as_file(value)).tags
     return Drop(frozenset(tags), frozenset(globs))
+
+
+def exactly(family: str, values: Iterable[str]) -> Drop:
+    """The entries with these tags of one family. No value is a glob, whatever is in it."""
+    tags = {tag(family, value) for value in values}
+    return Drop(frozenset(tags | {family_mark(family)} if tags and family != "tool" else tags))
+
+
+def _and_as_file(value: str) -> list[str]:
+    """If it ends in an absolute path, also what `|path` makes of that in a read's tag."""
+    if (path := _ABSOLUTE.search(value)) is None:
+        return [value]
+    return [value, *(value[: path.start()] + name for name in _file(value[path.start() :]) or ())]
 
 
 class Template:
@@ -61,10 +76,12 @@ class Template:
     def __init__(self, text: str, *, write: bool) -> None:
         self.text = text
         self.family, self._parts, self.wild = parse_tag(text, write=write)
-        self.late = any(
-            isinstance(part, Hole) and part.field.startswith("result.") for part in self._parts
-        )
+        holes = [part for part in self._parts if isinstance(part, Hole)]
+        self.fields = [hole.field for hole in holes if not hole.field.startswith("result.")]
+        self.late = len(self.fields) < len(holes)
+        self._names_files = any(hole.is_path for hole in holes)
         self.family_tag = f"{self.family}:*"
+        self.marks = family_mark(self.family), ANY_FAMILY
         self._whole_family = named([self.family_tag])
 
     def bind(self, arguments: Mapping[str, Any]) -> Pieces:
@@ -81,6 +98,10 @@ class Template:
 
     def fill(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> list[Tag] | None:
         """The tags, or None if a hole can't be filled. `result` gives the value at a path."""
+        values = self._values(pieces, result)
+        return None if values is None else [tag(self.family, value) for value in values]
+
+    def _values(self, pieces: Pieces, result: Callable[[str], Any] | None) -> list[str] | None:
         choices = []
         for piece in pieces:
             if isinstance(piece, tuple):
@@ -90,13 +111,16 @@ class Template:
             choices.append(piece)
         if prod(map(len, choices)) > MAX_TAGS:
             return None
-        return [tag(self.family, "".join(parts)) for parts in product(*choices)]
+        return ["".join(parts) for parts in product(*choices)]
 
     def drop(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> Drop:
         if self.wild:
             return named([self.text])
-        tags = self.fill(pieces, result)
-        return self._whole_family if tags is None else Drop(frozenset(tags))
+        if (values := self._values(pieces, result)) is None:
+            return self._whole_family
+        if not self._names_files:
+            values = [spelling for value in values for spelling in _and_as_file(value)]
+        return exactly(self.family, values)
 
 
 def texts(value: Any, is_path: bool) -> list[str] | None:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct, msgpack
 
 from actorcache.config import Config
-from actorcache.core.drops import EVERYTHING, Drop, Tag
+from actorcache.core.drops import ANY_FAMILY, EVERYTHING, Drop, Tag
 from actorcache.core.entry import Entry, Value
 from actorcache.rules.keys import encode
 from actorcache.rules.values import same, unpack
@@ -107,6 +107,9 @@ def read_event(text: str) -> Event:
     try:
         version, worker, rules, tags, globs, within = json.loads(text)
         if version == VERSION:
+            # Earlier releases write no marks.
+            if int in map(type, tags) and not any(str(tag).endswith(ANY_FAMILY) for tag in tags):
+                tags.append(ANY_FAMILY)
             return Event(worker, rules, Drop(frozenset(tags), frozenset(globs), tuple(within)))
     except (ValueError, TypeError):
         pass

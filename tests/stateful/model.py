@@ -80,7 +80,7 @@ class Model:
                 self._count(call, "stale_hits")
                 if not self._with_role("refresher", call):
                     self._run(op, "refresher")
-        elif joinable and wait:
+        elif joinable and wait and not self._is_being_written(call):
             op.state, op.awaits = "waiting", leader
             self._queue.append(op)
         else:
@@ -103,7 +103,10 @@ class Model:
         return next((op for op in running if op.role == role and op.call.key == call.key), None)
 
     def _may_be_outdated(self, op):
-        return bool(op.overlaps) if op.call.tagged_by_result else _overlaps(op, op.call.tags())
+        return any(_overlaps(op, tags) for tags in _possible_tags(op.call))
+
+    def _is_being_written(self, call):
+        return any(self._written(tags, "running") for tags in _possible_tags(call))
 
     def _run(self, op, role=""):
         self._runs += 1
@@ -200,6 +203,11 @@ class Model:
 
     def _count(self, call, name):
         self.counts[call.tool][name] += 1
+
+
+def _possible_tags(call):
+    """Until a read has its result, that may name any owner."""
+    return [call.tags(owner) for owner in (1, 2)]
 
 
 def _overlaps(op, tags):
