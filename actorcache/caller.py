@@ -19,3 +19,4 @@ class Origin(Caller, frozen=True):
     credentials: bytes = b""  # Kept apart like the user.
     variant: bytes = b""  # Always kept apart: the protocol's revision, for one.
     headers: Mapping[str, str] | None = None  # The request's own, with names in lower case.
+    tags: tuple[int, ...] = ()  # For its entries, beside those that the rule gives them.

@@ -1,12 +1,10 @@
 """A decorated function, and the way of each of its calls through the cache."""
 
 import inspect
-import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial, wraps
-from secrets import token_bytes
 from typing import Any
 
 from actorcache.caller import Caller, Origin
@@ -24,37 +22,44 @@ from actorcache.engine import (
     complete_plainly,
     fresh,
 )
-from actorcache.rules.binding import binder
-from actorcache.rules.rule import Rule, Rules
+from actorcache.instances import Instances
+from actorcache.rules.binding import binding
+from actorcache.rules.keys import encode
+from actorcache.rules.rule import Rules
 
-_instances: dict[int, bytes] = {}
+SHORT_LIVED = 16  # So many objects gone are worth a warning.
+_SHARE = "say which objects may share answers, as in cached(instance=lambda self: self.url)"
 
 
 class Declared:
     """A function's rule, and what keeps its entries apart from those of its namesakes."""
 
     def __init__(
-        self,
-        engine: Engine,
-        function: Any,
-        make_rule: Callable[[Rules], Rule],
-        identity: bytes,
-        caller: Callable[[], Caller | None] | None,
+        self, engine: Engine, function: Any, options: Mapping[str, Any], read: bool, identity: bytes
     ) -> None:
-        self._engine, self._function, self._make_rule = engine, function, make_rule
-        self._identity, self._caller = identity, caller
-        self._bind, self._is_method = binder(function)
+        self._engine, self._function, self._identity = engine, function, identity
+        options = dict(options)
+        self._name, self._invalidates = options.pop("name"), options.pop("invalidates", None)
+        self._caller: Callable[[], Caller | None] | None = options.pop("caller", None)
+        self._describe: Callable[[Any], Any] | None = options.pop("instance", None)
+        self._read = options if read else None
+        self._bind, self._is_method, self._is_closed, self._is_opaque = binding(function)
+        if self._describe is not None and not self._is_method:
+            raise TypeError(f"instance= is for methods, and {self._name} has no `self` or `cls`")
+        self._instances = Instances(engine)
         self._resolve()
 
     def _resolve(self) -> None:
         """Take the rule from the engine's rules, at first and whenever those are replaced."""
-        rules = self._engine.rules
-        self.rule = rule = self._make_rule(rules)
-        self._origin = Origin(variant=self._identity)
+        rules, local = self._engine.rules, self._is_method and self._describe is None
+        rule = rules.declare(self._name, self._read, self._invalidates, local, self._is_closed)
+        if self._read is not None and rule.read is None:
+            rule.warn("not cached: the config has it in writing_tools")
+        self.rule, self._origin = rule, Origin(variant=self._identity)
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
         self._fixed = None if varies or rule.keys is None else rule.keys.caller(self._origin)
-        self._rules = rules
+        self._rules: Rules = rules
 
     def as_async(self) -> Callable[..., Awaitable[Any]]:
         engine, look, function = self._engine, self._look, self._function
@@ -95,7 +100,8 @@ class Declared:
 
     async def _await(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call whose awaitable exists already, and so must be awaited."""
-        call = Call(self.rule, self._bind(*args, **kwargs), self._who(args), refresh=True)
+        bypass = "" if (who := self._who(args)) else "unkeyable object"
+        call = Call(self.rule, self._bind(*args, **kwargs), who, refresh=True, bypass=bypass)
         return await complete(self._engine, await begin(self._engine, call), lambda: result)
 
     def _look(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -105,7 +111,8 @@ class Declared:
             self._resolve()
         arguments = self._bind(*args, **kwargs)
         if self._fixed is None:
-            caller = self._who(args)
+            if (caller := self._who(args)) is None:
+                return Call(self.rule, arguments, bypass="unkeyable object")
             key = self.rule.key(arguments, caller)
         else:
             caller = self._origin
@@ -115,13 +122,27 @@ class Declared:
                 key = b""
         return fresh(engine, key) or Call(self.rule, arguments, caller, key=key)
 
-    def _who(self, args: tuple[Any, ...]) -> Origin:
+    def _who(self, args: tuple[Any, ...]) -> Origin | None:
+        """None if nothing can tell the object of this call from another."""
         variant = self._identity
-        if self._is_method:
-            variant += _instance(args[0]) if args else token_bytes(16)
-        if self._caller is None or (caller := self._caller()) is None:
-            return Origin(variant=variant)
-        return Origin(caller.user, caller.tenant, caller.server, variant=variant)
+        tags: tuple[int, ...] = ()
+        if self._is_method and self.rule.keys is not None:
+            try:
+                if self._describe is not None:
+                    variant += encode((self._describe(args[0]),))
+                else:
+                    tags = (self._instances.tag(args[0]),)
+                    variant += tags[0].to_bytes(16)
+            except Exception as error:
+                self.rule.warn(
+                    f"not cached: its object has no key; {_SHARE}", why=type(error).__name__
+                )
+                return None
+            if self._instances.gone >= SHORT_LIVED:
+                self.rule.warn(f"each object has its own entries, and they end with it; {_SHARE}")
+        if self._caller is None or (who := self._caller()) is None:
+            return Origin(variant=variant, tags=tags)
+        return Origin(who.user, who.tenant, who.server, variant=variant, tags=tags)
 
     def _run(self, found: Hit | Ticket, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call, to be made later."""
@@ -133,16 +154,7 @@ class Declared:
         return partial(self._function, *args, **kwargs)
 
     def with_defaults(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The arguments of one call, as its key has them. Raises if that can't be known."""
+        if self._is_opaque:
+            raise LookupError("each way to pass the arguments has its own key")
         return self._bind(*[None] * self._is_method, **arguments)
-
-
-def _instance(instance: object) -> bytes:
-    """A name for an object that, unlike its id, no later object gets."""
-    if (name := _instances.get(id(instance))) is None:
-        name = token_bytes(16)
-        try:
-            weakref.finalize(instance, _instances.pop, id(instance), None)
-        except TypeError:  # Its death can't be seen, so none of its calls hit.
-            return name
-        name = _instances.setdefault(id(instance), name)
-    return name

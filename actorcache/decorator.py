@@ -12,7 +12,7 @@ from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.declared import Declared
 from actorcache.engine import Engine, block
-from actorcache.rules.rule import Rule, Rules
+from actorcache.rules.rule import Rule
 from actorcache.rules.selection import Drop, select
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,6 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class ReadOptions(TypedDict, total=False):
     name: str | None
     caller: Callable[[], Caller | None] | None
+    instance: Callable[[Any], Any] | None
     ttl: float | str | None
     cache_key_fields: Iterable[str]
     tags: Iterable[str]
@@ -77,17 +78,13 @@ class Decorators:
         if inspect.iscoroutinefunction(function) and not self._takes_async:
             raise TypeError(f"{function!r} is async; decorate it with a ToolCache")
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-        name = given.pop("name", None) or getattr(function, "__name__", type(function).__name__)
-        caller, invalidates = given.pop("caller", None), given.pop("invalidates", None)
+        name = given["name"] = given.get("name") or _name_of(function)
         if "ttl" in given:
             given["ttl_seconds"] = given.pop("ttl")
         identity = self._identify(function)
 
-        def make_rule(rules: Rules) -> Rule:
-            return rules.declare(name, given if read else None, invalidates)
-
         def declare(identity: bytes) -> Declared:
-            declared = Declared(self._engine, function, make_rule, identity, caller)
+            declared = Declared(self._engine, function, given, read, identity)
             self._declared.setdefault(name, weakref.WeakSet()).add(declared)
             return declared
 
@@ -123,6 +120,10 @@ class Decorators:
             return token_bytes(16)
         self._paths.add(path)
         return path.encode(errors="replace")
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _is_async(function: Any) -> bool:

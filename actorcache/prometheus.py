@@ -16,7 +16,7 @@ __all__ = ["Collector"]
 # Name, help, and the field of `Stats`.
 _GAUGES = (
     ("entries", "Entries in memory.", "entries"),
-    ("size_bytes", "Keys and results in memory.", "bytes"),
+    ("size_bytes", "The memory that the entries take.", "bytes"),
 )
 _COUNTERS = (
     ("hits", "Calls answered from the cache.", "hits"),

@@ -74,7 +74,7 @@ async def test_a_limit_of_zero_stores_nothing(make, limit):
     assert [await cache.call("read", {}, tool) for _ in range(2)] == [1, 2]
 
 
-@pytest.mark.parametrize("limit", [{"max_entries": 2}, {"max_bytes": 2500}])
+@pytest.mark.parametrize("limit", [{"max_entries": 2}, {"max_bytes": 3500}])
 async def test_the_least_recently_used_entry_is_evicted(make, limit):
     cache = await make(cacheable_tools=["read"], **limit)
     for name in "abac":

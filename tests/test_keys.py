@@ -1,16 +1,17 @@
 """Which calls share an entry."""
 
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl, SecretStr
 
 from actorcache import Caller, Config
 from actorcache.caller import Origin
@@ -155,3 +156,54 @@ def test_each_tool_gets_the_rule_that_the_config_means(tool, hint, expected):
     )
     rule = Rules(config)[tool, hint]
     assert rule.plan({}, None, rule.key({}, None)).bypass == expected
+
+
+def test_the_order_of_an_ordered_dict_counts():
+    assert key({"v": OrderedDict(a=1, b=2)}) != key({"v": OrderedDict(b=2, a=1)})
+
+
+class Query(BaseModel):
+    query: str
+    trace: int
+
+
+@dataclass(frozen=True)
+class FrozenQuery:
+    query: str
+    trace: int
+
+
+@pytest.mark.parametrize(
+    "kind", [Query, FrozenQuery, SimpleNamespace, namedtuple("Q", "query trace")]
+)
+def test_a_key_path_leads_into_models_and_objects(kind):
+    def of(query, trace, field="req.query"):
+        return key({"req": kind(query=query, trace=trace), "n": 1}, cache_key_fields=[field, "n"])
+
+    assert b"" != of("a", 1) == of("a", 2) != of("b", 1)
+    assert of("a", 1, "req.qeury") == of("a", 1, "req.text") == b""
+
+
+@pytest.mark.parametrize("kind", [Query, FrozenQuery])
+def test_an_ignored_path_leads_into_models_and_leaves_them_as_they_are(kind):
+    config = Config(cacheable_tools=["read"], key_fields={"ignore_fields": ["req.trace"]})
+    requests = [kind(query=query, trace=trace) for query, trace in (("a", 1), ("a", 2), ("b", 1))]
+    a, same, b = (key({"req": request}, config=config) for request in requests)
+    assert b"" != a == same != b and requests[0].trace == 1
+
+
+def test_urls_and_secrets_make_keys_and_a_secret_is_not_in_them():
+    class Login(BaseModel):
+        url: HttpUrl
+        token: SecretStr
+
+    def of(url, token):
+        return key({"v": Login(url=f"https://{url}", token=token)})
+
+    assert b"" != of("a", "hunter2") == of("a", "hunter2") not in (of("b", "hunter2"), of("a", "x"))
+    assert b"hunter2" not in of("a", "hunter2")
+
+
+def test_a_key_field_that_is_nearly_an_arguments_name_makes_no_key():
+    assert key({"query": "q", "limit": 3}, cache_key_fields=["query", "limt"]) == b""
+    assert key({"query": "q", "trace": 3}, cache_key_fields=["query", "limit"]) != b""

@@ -10,7 +10,7 @@ import pytest
 
 from actorcache import Config
 from actorcache.engine import Engine
-from actorcache.mcp import catalog, wire
+from actorcache.mcp import catalog, paging, wire
 from actorcache.mcp.rpc import ADVERTISED, REFRESH
 from actorcache.mcp.stdio import session
 from actorcache.mcp.stdio.framing import Framer
@@ -511,3 +511,29 @@ async def test_a_cursor_that_the_server_refuses_drops_the_pages_before_it(clock)
             await proxy.start("prompts/list", cursor="dead"), "prompts/list", **ERROR
         )
         assert await first_page("new") == "new"
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        {"error": {"code": -32042, "message": "Open this page first"}},
+        {"error": {"code": -32603, "message": "Unauthorized"}},
+        {"result": text_result("403 from the API", isError=True)},
+    ],
+)
+async def test_a_refusal_gets_no_stale_answer_and_ends_it(start, clock, refusal):
+    proxy = await start({"stale_if_error": 30})
+    await proxy.call("read", "old")
+    clock.now += 11
+    for outcome in refusal, ERROR:
+        id = await proxy.start("tools/call", name="read")
+        assert await proxy.finish(id, "tools/call", **outcome) != text_result("old")
+
+
+async def test_an_empty_cursor_is_followed_and_one_that_repeats_is_not():
+    following = {None: "", "": "a", "a": ""}
+
+    async def ask(params):
+        return {"tools": [params.get("cursor")], "nextCursor": following[params.get("cursor")]}
+
+    assert await paging.list_tools(ask) == [None, "", "a"]

@@ -70,6 +70,12 @@ class Invalidate(Struct, frozen=True):
     reply: Callable[[int], None] | None = None
 
 
+class Forget(Struct, frozen=True):
+    """No call can ask for the entries with this tag any more."""
+
+    tag: int
+
+
 class Sweep(Struct, frozen=True):
     """Free the entries that have ended."""
 
@@ -102,4 +108,4 @@ class Fetch(Struct, frozen=True):
 
 
 Settlement: TypeAlias = Store | Reject | Withdraw | Commit | Doubt | Invalidate
-Message: TypeAlias = Lookup | Fallback | Settlement | Sweep | Drain | Synced | Fetch
+Message: TypeAlias = Lookup | Fallback | Settlement | Forget | Sweep | Drain | Synced | Fetch

@@ -19,6 +19,7 @@ from actorcache.log import log
 
 TURN = 2048  # Hits and messages handled before other tasks get their turn.
 SWEEP_SLICE = 256  # Entries freed in one turn.
+MAX_STORES = 256  # Beyond so many in the mailbox, their senders wait.
 MAX_BACKLOG = 16_384  # What the mailbox holds while the owner can't take its turns.
 _STOPPED, _STALLED = 0, 1
 
@@ -48,7 +49,7 @@ class Owner:
         self._clock = clock
         self._idle = signal_on(None)
         self._turning = self._sweeping = self._overflowed = self._warned = False
-        self._incoming = self._incoming_bytes = 0
+        self._stores: dict[int, int] = {}  # The size of each store in the mailbox, by its id.
 
     # From any thread
 
@@ -59,16 +60,11 @@ class Owner:
 
     def send(self, message: m.Message, *, outdates: bool = False) -> None:
         """Never blocks or raises. With `outdates`, no hit overtakes this message."""
-        if self.stalled and outdates and self.is_overrun:
-            self._overflowed = True  # A flush will stand for all such messages.
-            if self.stalled:  # Or a turn has begun meanwhile, and may have missed that.
-                return _refuse(message)
         if self.running:
             if outdates:
                 self.barriers.add(id(message))
             if type(message) is m.Store:
-                self._incoming += 1
-                self._incoming_bytes += message.loaded.size
+                self._stores[id(message)] = message.loaded.size
             self.mailbox.append(message)
             if self.thread == get_ident() and running_loop() is not self.loop:
                 self.catch_up()  # Its loop is paused, so its task would not wake.
@@ -87,6 +83,13 @@ class Owner:
             event = "the cache's event loop is blocked, so other threads' calls pass through"
             log("warning", f"{event}; `with ToolCache()` gives the cache a thread of its own")
 
+    def overflows(self) -> bool:
+        """Whether too much has gathered in a stall. If so, a flush stands for the next write."""
+        if not (self.stalled and self.is_overrun):
+            return False
+        self._overflowed = True
+        return self.stalled  # If a turn has begun meanwhile, it may have missed that.
+
     def orphan(self) -> None:
         """Refuse all messages, but wake nobody. In a fork's child, the waiters are not there."""
         self.barriers.add(_STOPPED)
@@ -98,8 +101,9 @@ class Owner:
 
     @property
     def will_evict(self) -> bool:
-        """Whether the stores that are in the mailbox seem to need more room than there is."""
-        return not self.state.has_room(self._incoming, self._incoming_bytes)
+        """Whether the stores that are in the mailbox may need more room than there is."""
+        sizes = [*self._stores.values()]
+        return len(sizes) > MAX_STORES or not self.state.has_room(len(sizes), sum(sizes))
 
     # On its own thread
 
@@ -183,8 +187,6 @@ class Owner:
             for message in messages:
                 self._handle(message, now)
                 self.barriers.discard(id(message))
-        if not self.mailbox:  # Senders on several threads may have miscounted.
-            self._incoming = self._incoming_bytes = 0
         self._wake()
         if state.outbox and self.post is not None:
             outbox, state.outbox = state.outbox, Outbox()
@@ -201,9 +203,8 @@ class Owner:
                 self.last_lookup = now
                 state.lookup(message.call, now)
             case m.Store():
-                self._incoming -= 1
-                self._incoming_bytes -= message.loaded.size
                 state.store(message.call, message.loaded, message.at)
+                del self._stores[id(message)]
             case m.Synced():
                 state.synced(message.drops, message.held, message.trusted_until, message.position)
             case m.Fetch():
@@ -222,6 +223,8 @@ class Owner:
                 count = state.invalidate(message.drop)
                 if message.reply:
                     message.reply(count)
+            case m.Forget():
+                state.forget(message.tag)
             case m.Sweep():
                 self._sweeping = True
             case m.Drain() if message.reply and message.deliver and state.outbox is not None:

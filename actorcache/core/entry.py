@@ -54,6 +54,16 @@ class Entry(Struct, eq=False, gc=False):
         return self.deadline + max(terms.stale_while_revalidate, terms.stale_if_error)
 
 
+# Measured on CPython 3.13: the entry itself, and its places in the index, the timers and the tags.
+ENTRY_BYTES = 400
+TAG_BYTES = 100
+
+
+def size_of(key: bytes, value: Value, tags: Tags) -> int:
+    """The memory that an entry takes."""
+    return ENTRY_BYTES + len(key) + value.size + TAG_BYTES * (len(tags) - 1)
+
+
 # A number of its own would cost each entry 32 bytes, and few different ones are needed.
 _COSTS: dict[str, float] = {}
 _SIZES: dict[int, int] = {}

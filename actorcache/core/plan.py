@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from actorcache.core.drops import NOTHING, Drop, Tags
-from actorcache.core.entry import Terms, Value
+from actorcache.core.entry import Terms, Value, size_of
 
 NO_TERMS = Terms(0.0)
 
@@ -61,7 +61,7 @@ class Loaded(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        return len(self.key) + self.value.size
+        return size_of(self.key, self.value, self.tags)
 
 
 class Fetched(Struct, frozen=True):

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from actorcache.core.counters import ToolCounters
 from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
-from actorcache.core.entry import Entry, shared_cost, shared_size
+from actorcache.core.entry import Entry, shared_cost, shared_size, size_of
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.plan import Fetched, Join, Loaded
 from actorcache.core.progress import Progress, Stage
@@ -244,7 +244,7 @@ class State:
             call.plan.key,
             value.data,
             value.thaw,
-            shared_size(value.size + len(call.plan.key)),
+            shared_size(size_of(call.plan.key, value, found.tags)),
             call.plan.tags if call.plan.tags == found.tags else found.tags,
             call.plan.call_tag,
             terms,
@@ -433,6 +433,11 @@ class State:
             self.invalidate(call.plan.drop, by_write=True)
             for waiter in self._give_up(call, Stage.LAPSED):
                 self._miss(waiter, now)
+
+    def forget(self, tag: int) -> None:
+        for entry in self.entries.tags.find(Drop(frozenset({tag}))):
+            self._remove(entry)
+            entry.counters.expirations += 1
 
     def sweep(self, now: float, budget: int) -> bool:
         """Free at most `budget` flushed or ended entries. Returns whether more may be left."""

@@ -17,7 +17,7 @@ from actorcache.engine.endings import (
 )
 from actorcache.engine.events import CallEvent
 from actorcache.engine.lifetime import Engine
-from actorcache.engine.path import begin, finish, fresh, hit_of, invalidate
+from actorcache.engine.path import begin, finish, forget, fresh, hit_of, invalidate
 
 __all__ = [
     "Answered",
@@ -43,6 +43,7 @@ __all__ = [
     "complete_plainly",
     "ending_of",
     "finish",
+    "forget",
     "fresh",
     "hit_of",
     "invalidate",

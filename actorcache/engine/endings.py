@@ -131,10 +131,11 @@ def _answered(
     if outcome is not Outcome.ANSWER:
         return m.Reject(read, outcome.value), False
     if (tags := read_tags(plan, result)) is None:
+        call.rule.warn("not stored: the result can't fill a tag")
         return m.Reject(read, "unfilled tag", supersedes=True), False
     value, old, wider = freeze(result), read.entry, ending.shared_as
-    if value is None:
-        return m.Reject(read, "unencodable", supersedes=True), False
+    if isinstance(value, str):
+        return m.Reject(read, value, supersedes=True), False
     loaded = Loaded(
         value,
         (wider and wider.rule.key(wider.arguments, wider.caller)) or plan.key,

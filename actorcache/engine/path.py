@@ -160,7 +160,7 @@ def _settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlemen
     """Send the owner what follows from an ending. Also says whether stale answers may do."""
     plan, owner = ticket._plan, engine.owner
     progress = ticket._progress if ticket._owner is owner else None
-    if plan.drop:
+    if plan.drop and not (progress is None and owner.overflows()):
         if progress is None:  # The cache was stopped or stalled then, but must hear of it.
             ticket._owner, ticket._progress = owner, (progress := Progress(plan))
             owner.send(m.Lookup(progress), outdates=True)
@@ -190,14 +190,21 @@ async def invalidate(engine: Engine, drop: Drop, plain: bool = False) -> int:
     """Returns how many entries were in memory. It takes effect even if it is cancelled."""
     driver = engine.driver(plain)
     dropped = driver.signal()
-    driver.owner.send(m.Invalidate(drop, dropped.set), outdates=True)
-    await driver.wait(dropped)
+    if not driver.owner.overflows():
+        driver.owner.send(m.Invalidate(drop, dropped.set), outdates=True)
+        await driver.wait(dropped)
     if engine.has_storage:
         await driver.drain(deliver=True)
     count: int = dropped.value or 0
     if engine.config.metrics.log_cache_operations:
         log("info", "invalidate", entries=count)
     return count
+
+
+def forget(engine: Engine, tag: int) -> None:
+    """Free the entries with a tag that no call will have again. A finalizer may call this."""
+    if (owner := engine.owner).running and not owner.is_overrun:
+        owner.mailbox.append(m.Forget(tag))  # To wake a task is not safe here, and can wait.
 
 
 def _emit(engine: Engine, event: CallEvent) -> None:

@@ -2,17 +2,74 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 _Parameter = inspect.Parameter
+HIDDEN = (
+    "a decorator below the cache's may supply a key field; pass it by name, or put the cache's "
+    "decorator next to the function"
+)
 
 
-def binder(function: Callable[..., Any]) -> tuple[Callable[..., dict[str, Any]], bool]:
-    """A function with the same parameters, which returns its arguments by name.
+class AsPassed(dict[str, Any]):
+    """Only those arguments whose names are sure. The positional rest is under `*`."""
 
-    It is compiled, as dataclasses' methods are, because `Signature.bind` takes longer than a hit.
-    """
-    parameters = list(inspect.signature(function).parameters.values())
+
+class Binding(NamedTuple):
+    bind: Callable[..., dict[str, Any]]  # It takes what the function takes, `self` too.
+    is_method: bool
+    is_closed: bool  # Every call has the same names.
+    is_opaque: bool = False  # Some calls give `AsPassed`.
+
+
+def binding(function: Callable[..., Any]) -> Binding:
+    """Under `functools.wraps`, a function claims another's parameters, which may not be so."""
+    claimed = inspect.signature(function)
+    if not hasattr(function, "__wrapped__") or hasattr(function, "__signature__"):
+        return _compile(function, claimed)
+    if inspect.isfunction(function):
+        own = inspect.signature(function, follow_wrapped=False)
+        if not _is_open(own) and own.parameters.keys() <= claimed.parameters.keys():
+            return _compile(function, own)
+    return _through_wrapper(_compile(function, claimed), claimed)
+
+
+def _is_open(signature: inspect.Signature) -> bool:
+    return any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values())
+
+
+def _through_wrapper(inner: Binding, signature: inspect.Signature) -> Binding:
+    """The wrapper may put an argument first, or pass one by name in place of its default."""
+    named = {n for n, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
+
+    @lru_cache(64)
+    def positional_names(count: int, keywords: tuple[str, ...]) -> list[str] | None:
+        """None if the same call would fit with one more argument before it, or does not fit."""
+
+        def fitting(count: int) -> list[str] | None:
+            try:
+                signature.bind_partial(*range(count), **dict.fromkeys(keywords))
+            except TypeError:
+                return None
+            return list(signature.parameters)[:count]
+
+        return None if count > inner.is_method and fitting(count + 1) else fitting(count)
+
+    def bind(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        names = positional_names(len(args), tuple(kwargs))
+        if names is None or not kwargs.keys().isdisjoint(names):
+            return AsPassed({**kwargs, "*": args[inner.is_method :]})
+        if named <= {*names, *kwargs}:
+            return inner.bind(*args, **kwargs)
+        return AsPassed([*zip(names, args, strict=False)][inner.is_method :], **kwargs)
+
+    return Binding(bind, inner.is_method, inner.is_closed, is_opaque=True)
+
+
+def _compile(function: Callable[..., Any], signature: inspect.Signature) -> Binding:
+    """It is compiled, as dataclasses' methods are: `Signature.bind` takes longer than a hit."""
+    parameters = list(signature.parameters.values())
     is_method = bool(parameters) and parameters[0].name in ("self", "cls")
     kinds = {parameter.kind for parameter in parameters}
     may_clash = bool(kinds & {_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL})
@@ -26,4 +83,4 @@ def binder(function: Callable[..., Any]) -> tuple[Callable[..., dict[str, Any]],
     bind.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
     bind.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
     bind.__qualname__ = getattr(function, "__qualname__", "function")
-    return bind, is_method
+    return Binding(bind, is_method, _Parameter.VAR_KEYWORD not in kinds)

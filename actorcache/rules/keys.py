@@ -1,7 +1,9 @@
 """What identifies a read. Two calls share a key only if their key fields are the same."""
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Mapping
+from copy import copy
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -11,11 +13,13 @@ from sys import maxsize
 from typing import Any
 from uuid import UUID
 
+import pydantic
 from msgspec import msgpack
 
 from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig
-from actorcache.rules.fields import ABSENT, child
+from actorcache.rules.binding import HIDDEN, AsPassed
+from actorcache.rules.fields import ABSENT, child, has_fields, is_model, likely_name, names_in
 from actorcache.rules.values import ATOMS
 
 # Exact only for text and bytes, and plain mappings of them.
@@ -23,14 +27,19 @@ encode_flat = msgpack.Encoder(order="sorted").encode
 _NOBODY = encode_flat((None, None, None, b"", b"", None))
 
 
-class NoKeyFields(Exception):
-    """The call has none of the arguments that make its key."""
+class Unkeyable(Exception):
+    """A call's key fields would not tell it from another call. The user must hear of that."""
+
+    def __init__(self, reason: str, warning: str, **fields: Any) -> None:
+        self.reason, self.warning, self.fields = reason, warning, fields
 
 
 class Keys:
     """Makes one tool's keys: a part for the call, followed by a part for the caller."""
 
-    def __init__(self, tool: str, read: ReadConfig, config: Config) -> None:
+    def __init__(self, tool: str, read: ReadConfig, config: Config, closed: bool = False) -> None:
+        """`closed` says that the key fields were chosen for a function with fixed parameters."""
+        self._closed = closed
         behavior, parts = config.cache_behavior, config.key_fields.default
         self._tool = tool
         self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else maxsize
@@ -55,7 +64,7 @@ class Keys:
         self.shape = [fields, sorted(self.ignored), self.by_user, self._by_tenant, self._by_server]
 
     def call(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
-        """Raises NoKeyFields, or some other exception for arguments that can't be told apart."""
+        """Raises Unkeyable, or some other exception for arguments that can't be told apart."""
         fields: Any = arguments
         if not self._whole or type(fields) is not dict:
             fields = self._select(arguments, caller)
@@ -98,11 +107,43 @@ class Keys:
         chosen = {
             path: value for path in self.fields if (value := _field(kept, path)) is not ABSENT
         }
-        if self.fields and kept and not chosen:
-            headers = caller.headers if isinstance(caller, Origin) else None
-            if len(self._headers) < len(self.fields) or not set(self._headers) & set(headers or ()):
-                raise NoKeyFields
+        if len(chosen) < len(self.fields):
+            self._check_absent(kept, chosen, isinstance(arguments, AsPassed), caller)
         return chosen
+
+    def _check_absent(
+        self, kept: dict[str, Any], chosen: dict[str, Any], hidden: bool, caller: Caller | None
+    ) -> None:
+        """A key field may be absent because it is optional. Raise if it looks otherwise."""
+        fields = self.fields or ()
+        absent = [p for p in fields if p not in chosen and "headers." not in p.lower()]
+        if hidden and absent:
+            raise Unkeyable("hidden argument", HIDDEN, field=absent[0])
+        mistake = next(filter(None, (self._mistake(kept, path) for path in absent)), {})
+        if kept and not chosen:
+            headers = caller.headers if isinstance(caller, Origin) else None
+            if len(self._headers) < len(fields) or not set(self._headers) & set(headers or ()):
+                warning = "the call has none of its key fields"
+                raise Unkeyable("no key fields", warning, **mistake or {"fields": fields})
+        if mistake:
+            raise Unkeyable("unknown key field", "a key field names no argument", **mistake)
+
+    def _mistake(self, value: Any, path: str) -> dict[str, Any] | None:
+        """What an absent path may have meant, if the key would leave that out."""
+        prefix, (name, *rest) = "", path.split(".")
+        while rest and has_fields(inner := child(value, name)):
+            value, prefix, (name, *rest) = inner, f"{prefix}{name}.", rest
+        known = [f"{field}." for field in (*(self.fields or ()), *self.ignored)]
+        left_out = tuple(
+            other
+            for other in names_in(value)
+            if not any(field.startswith(f"{prefix}{other}.") for field in known)
+        )
+        if meant := likely_name(name, left_out):
+            return {"field": path, "did_you_mean": prefix + meant}
+        # Unlike a mapping, an object or a function has the same names in every call.
+        is_closed = not isinstance(value, Mapping) or (self._closed and not prefix)
+        return {"field": path, "left_out": left_out[:10]} if is_closed and left_out else None
 
 
 def encode(parts: tuple[Any, ...]) -> bytes:
@@ -119,6 +160,14 @@ def encode(parts: tuple[Any, ...]) -> bytes:
 
 
 def _without(value: Any, path: str) -> Any:
+    if is_model(value) or dataclasses.is_dataclass(value):
+        name, _, rest = path.partition(".")
+        if (inner := child(value, name)) is ABSENT:
+            return value
+        inner = _without(inner, rest) if rest else None
+        if is_model(value):
+            return value.model_copy(update={name: inner})
+        object.__setattr__(value := copy(value), name, inner)
     if not isinstance(value, Mapping):
         return value
     if path in value:
@@ -132,13 +181,15 @@ def _field(value: Any, path: str, *, any_case: bool = False) -> Any:
 
     Where the path can't go further, as in a list or a text, all that it reached counts.
     """
-    if not isinstance(value, Mapping):
+    if not has_fields(value):
         return [path, value]
-    if any_case:
+    if any_case and isinstance(value, Mapping):
         found = [item for name, item in value.items() if str(name).lower() == path.lower()]
         return ["", *found] if found else ABSENT
-    if path in value:
-        return ["", value[path]]
+    if (whole := child(value, path)) is not ABSENT:
+        return ["", whole]
+    if any_case:  # No rule says that absent headers are a mistake, so an object counts whole.
+        return [path, value]
     name, _, rest = path.partition(".")
     if not rest or (inner := child(value, name)) is ABSENT:
         return ABSENT
@@ -169,6 +220,8 @@ def _canonical(value: Any) -> Any:
 def _contents(value: Any) -> Any:
     if isinstance(value, Enum):
         return _canonical(value.value)
+    if isinstance(value, OrderedDict):
+        return ["in order", *map(encode, value.items())]
     if isinstance(value, Mapping):
         return sorted(encode(item) for item in value.items())
     if isinstance(value, set | frozenset):
@@ -179,8 +232,13 @@ def _contents(value: Any) -> Any:
         return repr(value)
     if dataclasses.is_dataclass(value):
         return _canonical([getattr(value, field.name) for field in dataclasses.fields(value)])
-    if hasattr(value, "model_fields_set"):
+    if is_model(value):
         return _canonical([dict(value), value.model_fields_set, value.__pydantic_private__])
+    if isinstance(value, pydantic.SecretStr | pydantic.SecretBytes | pydantic.Secret):
+        return sha256(encode((value.get_secret_value(),))).digest()
+    # Pydantic's URLs, and the addresses that its fields parse to, are what their text says.
+    if type(value).__module__.startswith(("pydantic.networks", "pydantic_core", "ipaddress")):
+        return str(value)
     raise TypeError(f"a {type(value).__name__} can't be part of a key")
 
 

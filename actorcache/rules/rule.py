@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from actorcache.caller import Caller
+from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, NOTHING, Drop, Tags
@@ -18,8 +18,9 @@ from actorcache.core.entry import Terms
 from actorcache.core.plan import NO_TERMS, Plan
 from actorcache.log import log
 from actorcache.rules import results
+from actorcache.rules.binding import AsPassed
 from actorcache.rules.fields import ABSENT, reach
-from actorcache.rules.keys import Keys, NoKeyFields, encode
+from actorcache.rules.keys import Keys, Unkeyable, encode
 from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
 
 _Named = TypeVar("_Named", ReadConfig, WriteConfig)
@@ -39,6 +40,7 @@ class Rule:
         hint: bool | None = None,
         alias: str | None = None,
         local: bool = False,
+        closed: bool = False,
     ) -> None:
         """`hint` is the tool's `readOnlyHint`. The entries of a `local` rule stay in memory."""
         self.tool, self.read, self.write, self.hint = tool, read, write, hint
@@ -52,7 +54,7 @@ class Rule:
         self.keys: Keys | None = None
         self.when = {}
         self._tags = []
-        self._warned = False
+        self._warned: set[str] = set()
         if read is not None:
             ttl = config.ttl if read.ttl_seconds is None else read.ttl_seconds
             verify = config.verify if read.verify is None else read.verify
@@ -62,7 +64,7 @@ class Rule:
             if not (ttl and config.max_entries and config.max_bytes):
                 self.bypass = bypass or "never stored"
             if not self.bypass:
-                self.keys = Keys(tool, read, config)
+                self.keys = Keys(tool, read, config, closed)
             if self.keys and not local:
                 said = encode((self.keys.shape, read.when, sorted(read.tags)))
                 self.terms = replace(self.terms, rule=sha256(said).digest())
@@ -100,15 +102,18 @@ class Rule:
                 self.keys.call(arguments, caller)
                 raise TypeError("the caller can't be part of a key")
             return self._read(self.keys, arguments, caller, key)
-        except NoKeyFields:
-            if not self._warned:
-                self._warned = True
-                event = "not cached: the call has none of its key fields"
-                log("warning", event, tool=self.tool, fields=self.keys and self.keys.fields)
-            return Plan(self.tool, bypass="no key fields")
+        except Unkeyable as error:
+            self.warn(f"not cached: {error.warning}", **error.fields)
+            return Plan(self.tool, bypass=error.reason)
         except Exception:
             drop = EVERYTHING if writes or self.when else NOTHING
             return Plan(self.tool, bypass="unkeyable", drop=drop)
+
+    def warn(self, event: str, **fields: Any) -> None:
+        """Say each thing once, however many calls it concerns."""
+        if event not in self._warned:
+            self._warned.add(event)
+            log("warning", event, tool=self.tool, **fields)
 
     def _is_read(self, arguments: Mapping[str, Any]) -> bool:
         for path, pattern in self.when.items():
@@ -126,26 +131,35 @@ class Rule:
         tags: Tags = self._own_tags
         if caller is not None and caller.user is not None and keys.by_user:
             tags += (user_tag(str(caller.user)),)
-        late = []
+        if isinstance(caller, Origin):
+            tags += caller.tags
+        late, terms = [], self.terms
         marks: Tags = ()
         for template in self._tags:
             tags += (template.family_tag,)
             pieces = template.bind(arguments)
-            if template.late:
+            if isinstance(arguments, AsPassed) and None in pieces:
+                # Any write to the family drops it. Earlier releases' would not, in a storage.
+                tags, terms = tags + template.marks, replace(terms, rule=b"")
+            elif template.late and None not in pieces:
                 late.append((template, pieces))
                 marks += template.marks
             elif (filled := template.fill(pieces)) is None:
+                meant = template.misspelt(arguments)
+                self.warn("not cached: a tag can't be filled", tag=template.text, **meant)
                 return Plan(self.tool, bypass="unfilled tag")
             else:
                 tags += tuple(filled)
         return Plan(
-            self.tool, key, tags, self.terms, call_tag(call), late_tags=late or None, marks=marks
+            self.tool, key, tags, terms, call_tag(call), late_tags=late or None, marks=marks
         )
 
     def _write(self, arguments: Mapping[str, Any]) -> Plan:
         known, late = self._always, []
         for template in self._invalidates:
             pieces = template.bind(arguments)
+            if None in pieces and (meant := template.misspelt(arguments)):
+                self.warn("a tag can't be filled, so its family goes", tag=template.text, **meant)
             if template.late:
                 late.append((template, pieces))
             else:
@@ -200,18 +214,38 @@ class Rules(dict[Any, Rule]):
         config = self.config
         return not (_exact(config.cacheable_tools, [tool]) or _find(config.writing_tools, [tool]))
 
-    def declare(self, tool: str, read: Mapping[str, Any] | None, invalidates: Any) -> Rule:
-        """The rule of a decorated function: the config's, under the options given in code."""
+    def declare(
+        self, tool: str, read: Mapping[str, Any] | None, invalidates: Any, local: bool, closed: bool
+    ) -> Rule:
+        """The rule of a decorated function: the config's, under the options given in code.
+
+        The config's word stands where it is the more careful: it can switch caching off for a
+        tool, make it a write, and add tags.
+        """
         config = self.config
-        write = _find(config.writing_tools, [tool])
+        listed = write = _find(config.writing_tools, [tool])
         if invalidates is not None:
-            write = WriteConfig(name=tool, invalidates=invalidates)
+            own = WriteConfig(name=tool, invalidates=invalidates).invalidates or ()
+            write = WriteConfig(
+                name=tool, invalidates=_both(own, listed.invalidates if listed else ())
+            )
         if read is None:
             return Rule(tool, config, None, write or WriteConfig(name=tool))
         base = _find(config.cacheable_tools, [tool])
         options = base.model_dump(exclude_unset=True) if base else {}
         merged = ReadConfig.model_validate({**options, **read, "name": tool})
-        return Rule(tool, config, merged, write or self._unlisted())
+        is_named = base is not None and base.name == tool
+        if listed is not None and not (merged.when or is_named):
+            return Rule(tool, config, None, write)
+        if base is not None:
+            ttl = 0 if base.ttl_seconds == 0 else merged.ttl_seconds
+            tags = _both(merged.tags, base.tags)
+            merged = merged.model_copy(update={"ttl_seconds": ttl, "tags": tags})
+        closed = closed and ("cache_key_fields" in read or is_named)
+        bypass = self._excluded([tool])
+        return Rule(
+            tool, config, merged, write or self._unlisted(), bypass, local=local, closed=closed
+        )
 
     def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
         if not isinstance(tool, str):
@@ -226,19 +260,23 @@ class Rules(dict[Any, Rule]):
                 read = ReadConfig(name="*")
         rule = partial(Rule, tool, config, hint=hint, alias=alias)
         if read is not None:
-            allowed = config.tool_names is None or any(
-                _matches(glob, names) for glob in config.tool_names
-            )
-            bypass = "" if allowed else "not chosen"
-            return rule(read, write or self._unlisted(), bypass)
+            return rule(read, write or self._unlisted(), self._excluded(names))
         if write is not None:
             return rule(None, write)
         if hint:
             return rule(None, None, "not chosen")
         return rule(None, self._unlisted(), "unlisted")
 
+    def _excluded(self, names: list[str]) -> str:
+        chosen = self.config.tool_names
+        return "" if chosen is None or any(_matches(c, names) for c in chosen) else "not chosen"
+
     def _unlisted(self) -> WriteConfig | None:
         return WriteConfig(name="*") if self.config.unlisted_tools == "flush" else None
+
+
+def _both(tags: tuple[str, ...], more: tuple[str, ...] | None) -> tuple[str, ...]:
+    return (*tags, *(tag for tag in more or () if tag not in tags))
 
 
 def _matches(pattern: str, names: list[str]) -> bool:

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from actorcache.config.templates import Hole, is_glob, parse_tag
 from actorcache.core.drops import ANY_FAMILY, Drop, Tag, family_mark
-from actorcache.rules.fields import reach
+from actorcache.rules.fields import likely_name, names_in, reach
 
 MAX_TAGS = 1000  # From one template. More count as a tag that can't be filled.
 _ABSOLUTE = re.compile(r"(?:^|(?<=[:=@ ]))(?:~|/(?!/))|^[A-Za-z]:[/\\]")
@@ -95,6 +95,13 @@ class Template:
             else:
                 pieces.append(texts(reach(arguments, part[0]), part[1]))
         return pieces
+
+    def misspelt(self, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """For a warning: the argument that a hole may have meant, if it names none."""
+        for name in (field.partition(".")[0] for field in self.fields):
+            if name not in arguments and (meant := likely_name(name, (*names_in(arguments),))):
+                return {"did_you_mean": meant}
+        return {}
 
     def fill(self, pieces: Pieces, result: Callable[[str], Any] | None = None) -> list[Tag] | None:
         """The tags, or None if a hole can't be filled. `result` gives the value at a path."""

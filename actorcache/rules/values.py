@@ -1,11 +1,13 @@
 """Keep a result so that each hit is the caller's own copy, of the same type."""
 
 from copy import deepcopy
+from sys import getsizeof
 from typing import Any
 
 from msgspec import Raw, msgpack
 
 from actorcache.core.entry import Value
+from actorcache.rules.sizes import Unmeasurable, deep_size
 
 MAX_DEPTH = 200
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -17,21 +19,28 @@ def same(data: Any) -> Any:
     return data
 
 
-def freeze(result: Any) -> Value | None:
-    """None if no faithful copy can be made. `Raw` is JSON from the wire, which stays as it is."""
+def freeze(result: Any) -> Value | str:
+    """A value, or the reason why there is none. `Raw` is JSON from the wire, and stays as it is."""
     try:
         if type(result) is Raw:
             return Value(result.copy(), same, len(result))
         if type(result) in ATOMS:
-            return Value(result, same, len(_pack(result)))
+            return atom(result)
         if _is_plain(result):
             data = _pack(result)
             return Value(data, unpack, len(data))
-        size = len(_measure(result))
         copy = deepcopy(result)
-        return Value(copy, deepcopy, size) if copy == result else None
+        return Value(copy, deepcopy, deep_size(copy)) if copy == result else "unencodable"
+    except Unmeasurable:
+        return "unmeasurable"
     except Exception:  # Copying and comparing run the result's own code.
-        return None
+        return "unencodable"
+
+
+def atom(value: Any) -> Value:
+    # A text keeps its UTF-8 once anything has asked for that, so it is measured with it.
+    _pack(value)
+    return Value(value, same, getsizeof(value))
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:
@@ -48,12 +57,3 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
         if type(item) not in ATOMS and not _is_plain(item, depth + 1):
             return False
     return True
-
-
-def _fields(value: Any) -> Any:
-    if hasattr(value, "model_fields_set"):
-        return dict(value)
-    return getattr(value, "__dict__", None) or str(value)
-
-
-_measure = msgpack.Encoder(enc_hook=_fields).encode

@@ -14,7 +14,7 @@ from actorcache.config import Config
 from actorcache.core.drops import ANY_FAMILY, EVERYTHING, Drop, Tag
 from actorcache.core.entry import Entry, Value
 from actorcache.rules.keys import encode
-from actorcache.rules.values import same, unpack
+from actorcache.rules.values import atom, same, unpack
 from actorcache.storage.backend import Change
 
 VERSION = 1
@@ -39,7 +39,7 @@ class Record(Struct, array_like=True):
     @property
     def value(self) -> Value:
         if self.form == _ATOM:
-            return Value(self.data, same, len(_pack(self.data)))
+            return atom(self.data)
         if self.form == _JSON:
             return Value(Raw(self.data), same, len(self.data))
         return Value(self.data, unpack, len(self.data))

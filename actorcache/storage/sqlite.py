@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio import to_thread
 
+from actorcache.storage import forking
 from actorcache.storage.backend import JOURNAL, Change, Found, Get, Put, Reply, Request
 
 T = TypeVar("T")
@@ -80,13 +81,14 @@ class _Connection:
     async def close(self) -> None:
         if self._file is not None:
             await to_thread.run_sync(
-                self._file.close, abandon_on_cancel=True, limiter=self._limiter
+                forking.no_fork()(self._file.close), abandon_on_cancel=True, limiter=self._limiter
             )
 
     async def _with_file(self, function: Callable[["_File"], T]) -> T:
+        @forking.no_fork()
         def work() -> tuple[_File, T]:
             opened = file
-            if opened is not None and opened.is_replaced():
+            if opened is not None and opened.must_reopen():
                 opened.close()
                 opened = None
             opened = opened or _File(self._path, self._wall_clock)
@@ -122,12 +124,17 @@ class _File:
         self._db = sqlite3.connect(
             path, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False
         )
-        self.run, self.close = self._db.execute, self._db.close
+        self.run, self._closed = self._db.execute, False
+        forking.files.add(self)
         try:
             self._prepare(is_new=not status.st_size)
         except BaseException:
             self.close()
             raise
+
+    def close(self) -> None:
+        self._closed = True
+        self._db.close()
 
     def __del__(self) -> None:
         with suppress(AttributeError):
@@ -157,10 +164,10 @@ class _File:
         for pragma in "foreign_keys = ON", "journal_size_limit = 16777216", "synchronous = FULL":
             self.run(f"PRAGMA {pragma}")
 
-    def is_replaced(self) -> bool:
+    def must_reopen(self) -> bool:
         """Workers on a file that was deleted would not hear of those on the new one."""
         try:
-            return os.stat(self._path).st_ino != self._inode
+            return self._closed or os.stat(self._path).st_ino != self._inode
         except FileNotFoundError:
             return True
 

@@ -187,9 +187,16 @@ async def test_an_error_is_replaced_only_within_stale_if_error(clock):
         clock.now += 150
 
 
-async def test_a_refused_caller_loses_its_answer():
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        answer("no", error=True, structuredContent={"status_code": 401}),
+        answer("MCP server error: 403 Forbidden", error=True),
+        answer("MCP server error: Client error '401' for url 'http://up'", error=True),
+    ],
+)
+async def test_a_refused_caller_loses_its_answer(refusal):
     await hits(1)
-    refusal = answer("no", error=True, structuredContent={"status_code": 401})
     assert (await call(USERS, "get_user", {"id": 1}, refusal)).replaced is None
     assert await hits(1) == [False]
 

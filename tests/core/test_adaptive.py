@@ -119,7 +119,7 @@ def test_a_hot_key_keeps_its_standing_when_its_entry_goes(how):
     assert b"hot" in state.entries.index
 
 
-@pytest.mark.parametrize(("entries", "room"), [(1, 10**6), (2, 300), (10**6, 105), (30, 1500)])
+@pytest.mark.parametrize(("entries", "room"), [(1, 10**6), (2, 1300), (10**6, 605), (30, 9000)])
 def test_the_entry_just_stored_is_admitted_within_the_limits(entries, room):
     rng, state = random.Random(4), State(entries, room, NEVER, eviction="adaptive")
     for _ in range(2000):

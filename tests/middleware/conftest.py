@@ -41,7 +41,7 @@ class Verifier(TokenVerifier):
 class Site:
     """A server whose tools answer with the number of their run, after awaiting `during`."""
 
-    def __init__(self, kind, clock, *, auth=False):
+    def __init__(self, kind, clock, *, auth=False, name="site"):
         self.kind, self.clock, self.runs, self.during = kind, clock, Counter(), None
         self.tools, self._auth = {}, {}
         if auth and kind != "fastmcp":
@@ -52,11 +52,11 @@ class Site:
             )
             self._auth = {"auth": settings, "token_verifier": Verifier()}
         if kind == "fastmcp":
-            self.server = fastmcp.FastMCP("site", auth=Verifier() if auth else None)
+            self.server = fastmcp.FastMCP(name, auth=Verifier() if auth else None)
         elif kind == "mcpserver":
-            self.server = MCPServer("site", **self._auth)
+            self.server = MCPServer(name, **self._auth)
         else:
-            self.server = Server("site", on_list_tools=self._list, on_call_tool=self._call)
+            self.server = Server(name, on_list_tools=self._list, on_call_tool=self._call)
         self.add("read", annotations=READ_ONLY)
         self.add("write")
 

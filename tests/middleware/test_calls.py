@@ -5,7 +5,7 @@ import mcp_types as types
 import pytest
 from mcp import MCPError
 
-from tests.middleware.conftest import READ_ONLY, text
+from tests.middleware.conftest import READ_ONLY, Site, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
 
@@ -213,3 +213,26 @@ async def test_equal_writes_at_one_time_all_run(site):
 async def test_an_answer_with_no_time_or_room_is_given_and_not_stored(site, settings):
     async with site.cached(**settings).client() as client:
         assert [await text(client, "read") for _ in range(2)] == ["read 1", "read 2"]
+
+
+@pytest.mark.parametrize(("rule", "age"), [({"verify": 1}, 0), ({"stale_while_revalidate": 9}, 15)])
+async def test_a_hit_stands_when_its_check_or_refresh_fails(site, clock, rule, age):
+    async with site.cached(
+        cacheable_tools=[{"name": "read", "ttl": 10, **rule}]
+    ).client() as client:
+        await text(client, "read")
+        site.during = fail
+        clock.now += age
+        assert (await text(client, "read"), site.runs["read"]) == ("read 1", 2)
+    assert (await site.cache.snapshot()).stale_hits == bool(age)
+
+
+async def test_servers_on_one_storage_share_answers_only_if_they_have_one_name(site, tmp_path):
+    runs = []
+    for name in "prod", "staging", "prod":
+        other = Site(site.kind, site.clock, name=name).cached(storage=tmp_path / "cache.db")
+        async with other.client() as client:
+            await text(client, "read")
+        await other.cache._engine.stop()
+        runs.append(other.runs["read"])
+    assert runs == [1, 1, 0]

@@ -1,8 +1,11 @@
 """One caller of the real cache, by `call` or else by `lookup`, `store` and `abandon`."""
 
+from contextvars import copy_context
+
 import anyio
 
 from actorcache import Caller, Hit
+from tests.stateful.drivers import PlainThreads, Stopped
 
 
 class ToolError(ValueError):
@@ -13,7 +16,8 @@ class Client:
     def __init__(self, cache, history, number, call, whole):
         self.number, self.call, self.whole = number, call, whole
         self.answers = []
-        self.started = self.ran = None
+        self.started = self.ran = self.context = None
+        self.is_gone = False
         self.failed = False
         self.scope = anyio.CancelScope()
         self._cache, self._history = cache, history
@@ -33,7 +37,7 @@ class Client:
             if self.whole:
                 try:
                     result = await cache.call(call.tool, call.arguments, self._tool, **options)
-                except ToolError:
+                except (ToolError, Stopped):
                     return
                 if result is self._result:
                     result.get("run", []).clear()
@@ -48,9 +52,11 @@ class Client:
                 self._ticket, self.ran = found, self._history.moment()
 
     async def _tool(self):
-        self.ran = self._history.moment()
+        self.ran, self.context = self._history.moment(), copy_context()
         await self._finished.wait()
         self._tool_ended.set()
+        if self.is_gone:
+            raise Stopped
         if self._result is None:
             raise ToolError
         return self._result
@@ -69,9 +75,16 @@ class Client:
         elif stale := await self._cache.abandon(self._ticket):
             self._answer(stale.result)
 
+    def stop(self):
+        self.is_gone = True
+        if isinstance(self._cache, PlainThreads):
+            self._finished.set()
+        else:
+            self.scope.cancel()
+
     async def cancel(self):
         if self._ticket is None:
-            self.scope.cancel()
+            self.stop()
             await self._returned.wait()
             return
         with anyio.CancelScope() as scope:

@@ -5,7 +5,9 @@ task, so steps with no check between them follow each other with no yield.
 """
 
 from collections import Counter
+from contextvars import copy_context
 from functools import partial
+from itertools import count
 
 import anyio
 import anyio.lowlevel
@@ -14,37 +16,42 @@ from actorcache import ToolCache
 from actorcache.actors.messages import Sweep
 from tests.conftest import Clock
 from tests.stateful.client import Client
+from tests.stateful.drivers import running
 from tests.stateful.history import History
 from tests.stateful.model import Model
 from tests.stateful.world import UNIT, Scope, config
 
 COUNTERS = "hits stale_hits misses joined bypasses stores evictions expirations invalidations"
 UNSETTLED = "running", "doubted", "overdue"
-PATIENCE = 200  # Turns of the loop after which a caller that has no answer is stuck.
+PATIENCE = 20  # Seconds after which a caller that has no answer is stuck.
+TURNS = 200  # The same in turns of the loop, where no thread takes part.
 
 
-async def run(steps, reads, eviction, max_entries, max_units, *, predict_victims):
+async def run(steps, reads, eviction, max_entries, max_units, *, predict_victims, driver):
     clock = Clock()
     keys = dict.fromkeys(call.key for call in reads)
     weights = {key: 1 << n for n, key in enumerate(keys)}
     model = Model(clock.now, weights, max_entries, max_units)
     cache = ToolCache(config(eviction, max_entries, max_units), clock=clock)
-    async with cache, anyio.create_task_group() as tasks:
-        machine = Machine(cache, clock, tasks, model, reads, predict_victims)
-        for number, ((name, *arguments), hurry) in enumerate(steps):
-            try:
+    async with anyio.create_task_group() as tasks, running(cache, driver) as api:
+        machine = Machine(cache, api, driver, clock, tasks, model, reads, predict_victims)
+        try:
+            for number, ((name, *arguments), hurry) in enumerate(steps):
                 await getattr(machine, name)(*arguments)
                 if not hurry or number == len(steps) - 1:
                     await machine.check()
-            except AssertionError as error:
-                error.add_note(f"at step {number}, counting from 0")
-                raise
-        tasks.cancel_scope.cancel()
+        except AssertionError as error:
+            error.add_note(f"at step {number}, counting from 0")
+            raise
+        finally:
+            for client in machine.clients:
+                client.stop()
     return sum(model.counts.values(), Counter())
 
 
 class Machine:
-    def __init__(self, cache, clock, tasks, model, reads, predict_victims):
+    def __init__(self, cache, api, driver, clock, tasks, model, reads, predict_victims):
+        self.api, self.driver = api, driver
         self.cache, self.clock, self.tasks, self.model = cache, clock, tasks, model
         self.reads, self.predict_victims = reads, predict_victims
         self.history = History(clock)
@@ -61,6 +68,15 @@ class Machine:
         op = await self._start(self.reads[which % len(self.reads)], "no wait")
         if op.state == "running":
             await self._finish(op, "answer", owner)
+
+    async def nest(self, parent, which, how):
+        """A tool that is running, for a read or a write, makes a read of its own."""
+        await self.check()
+        parents = [op for op in self.model.having(*UNSETTLED) if self.clients[op.number].context]
+        if parents := [op for op in parents if not self._is_gone(op)]:
+            await self._start(
+                self.reads[which % len(self.reads)], how, parents[parent % len(parents)]
+            )
 
     async def write(self, call, how):
         await self._start(call, how)
@@ -88,6 +104,8 @@ class Machine:
         client = self.clients[op.number]
         if client.whole and op.answers:  # A refresh in the background is not the caller's.
             return
+        if op.state == "waiting" and self.driver == "plain threads":  # Nothing interrupts those.
+            return
         await self.check()
         ends = op.call.is_write and op.state != "doubted"
         self.model.cancel(op)
@@ -98,12 +116,14 @@ class Machine:
 
     async def cancelled_read(self, which):
         """A lookup that is cancelled before its answer comes leaves nothing open."""
+        if self.driver != "own loop":  # Elsewhere the answer may come first, or it may not.
+            return
         await self.check()
         call = self.reads[which % len(self.reads)]
         op = self.model.lookup(call, wait=True, refresh=False)
         client = self._client(op, whole=False)
         self.model.cancel(op)
-        client.scope.cancel()
+        client.stop()
         await client.start(wait=True, refresh=False)
         if client.ran is not None:  # The answer won the race.
             await client.cancel()
@@ -116,7 +136,7 @@ class Machine:
         expected = self.model.drop(scope)
 
         async def invalidate():
-            assert await self.cache.invalidate(**selection) == expected
+            assert await self.api.invalidate(**selection) == expected
             self.history.dropped(scope)
 
         self.plan.append(invalidate)
@@ -141,19 +161,21 @@ class Machine:
     # Their parts
 
     def _client(self, op, whole):
-        self.clients.append(Client(self.cache, self.history, op.number, op.call, whole))
+        self.clients.append(Client(self.api, self.history, op.number, op.call, whole))
         return self.clients[-1]
 
     def _is_gone(self, op):
-        return self.clients[op.number].scope.cancel_called
+        return self.clients[op.number].is_gone
 
-    async def _start(self, call, how):
-        wait, refresh = how != "no wait", "refresh" in how
-        op = self.model.lookup(call, wait, refresh)
-        client = self._client(op, whole="call" in how)
+    async def _start(self, call, how, parent=None):
+        wait, refresh, whole = how != "no wait", "refresh" in how, "call" in how
+        can_wait = whole or self.driver != "plain on its loop"
+        op = self.model.lookup(call, wait and can_wait, refresh, parent)
+        client = self._client(op, whole)
         self.plan.append(partial(client.start, wait, refresh))
-        if op.state == "waiting" or (client.whole and op.runs):
-            await self.check(blocks=True)
+        blocks = op.state == "waiting" or (whole and op.runs)
+        if parent or blocks:
+            await self.check(blocks=blocks, within=parent and self.clients[parent.number].context)
         return op
 
     async def _finish(self, op, outcome, owner):
@@ -182,18 +204,20 @@ class Machine:
 
     # Comparing
 
-    async def check(self, *, blocks=False):
+    async def check(self, *, blocks=False, within=None):
         """Run the plan to its end, or if it `blocks`, into its last action."""
         if not self.plan:
             return
         plan, self.plan = self.plan, []
         if not blocks:
             plan.append(_nothing)
-        self.tasks.start_soon(_perform, plan)
-        for _ in range(PATIENCE):
-            await anyio.lowlevel.checkpoint()
-            if not plan and not self._differences():
-                break
+        (within or copy_context()).run(self.tasks.start_soon, _perform, plan)
+        turns = count() if self.cache._engine.owner.has_own_thread else range(TURNS)
+        with anyio.move_on_after(PATIENCE):
+            for _ in turns:
+                await anyio.lowlevel.checkpoint()
+                if not plan and await self._threads_have_reported() and not self._differences():
+                    break
         # A caller that was woken takes a turn to send its message, and the owner one to get it.
         await self.cache.snapshot()
         snapshot = await self.cache.snapshot()
@@ -201,6 +225,19 @@ class Machine:
         assert not plan, "a call is stuck"
         self._check_entries(snapshot)
         self._check_counters(snapshot)
+
+    async def _threads_have_reported(self):
+        """Nothing else shows that a thread has begun to wait, or that its refresh has ended."""
+        if not (owner := self.cache._engine.owner).has_own_thread:
+            return True
+        await self.cache.snapshot()
+        calls = [*owner.state._open]
+        expected = self.model.having("running", "doubted"), self.model.having("waiting")
+        ended = sum(row["stores"] + row["not_stored"] for row in self.model.counts.values())
+        snapshot = await self.cache.snapshot()
+        return (len(calls), sum(len(call.waiters or ()) for call in calls)) == (
+            *map(len, expected),
+        ) and snapshot.stores + sum(snapshot.not_stored.values()) == ended
 
     def _differences(self):
         return [

@@ -17,6 +17,7 @@ class Op:
     answers: list = field(default_factory=list)  # The numbers of the calls that loaded them.
     role: str = ""  # While it runs: leader or refresher.
     awaits: "Op | None" = None
+    parents: tuple = ()  # The calls whose tools made this one.
     order: int = 0
     due: float = 0.0
     overlaps: list = field(default_factory=list)  # What was dropped since it began to run.
@@ -53,8 +54,8 @@ class Model:
     def having(self, *states):
         return [op for op in self.ops if op.state in states]
 
-    def lookup(self, call, wait, refresh):
-        op = Op(len(self.ops), call)
+    def lookup(self, call, wait, refresh, parent=None):
+        op = Op(len(self.ops), call, parents=(*parent.parents, parent) if parent else ())
         self.ops.append(op)
         if call.is_write and call.changes().patterns:
             self._count(call, "bypasses")
@@ -66,7 +67,8 @@ class Model:
             self._read(op, wait, refresh)
         return op
 
-    def _read(self, op, wait=True, refresh=False):
+    def _read(self, op, wait=True, refresh=False, heirs=()):
+        """`heirs` waited together for a read that was cancelled. They go on waiting together."""
         call = op.call
         kept = None if refresh else self._servable(call.key)
         leader = self._with_role("leader", call)
@@ -80,7 +82,7 @@ class Model:
                 self._count(call, "stale_hits")
                 if not self._with_role("refresher", call):
                     self._run(op, "refresher")
-        elif joinable and wait and not self._is_being_written(call):
+        elif joinable and wait and (leader in heirs or self._may_wait(op, leader)):
             op.state, op.awaits = "waiting", leader
             self._queue.append(op)
         else:
@@ -105,8 +107,9 @@ class Model:
     def _may_be_outdated(self, op):
         return any(_overlaps(op, tags) for tags in _possible_tags(op.call))
 
-    def _is_being_written(self, call):
-        return any(self._written(tags, "running") for tags in _possible_tags(call))
+    def _may_wait(self, op, leader):
+        written = any(self._written(tags, "running") for tags in _possible_tags(op.call))
+        return leader not in op.parents and not written
 
     def _run(self, op, role=""):
         self._runs += 1
@@ -171,8 +174,8 @@ class Model:
 
     def cancel(self, op):
         if not op.call.is_write:
-            for waiter in self._end(op):
-                self._read(waiter)
+            for waiter in (heirs := self._end(op)):
+                self._read(waiter, heirs=heirs)
         elif op.state != "doubted":
             self.drop(op.call.changes())
             op.state, op.due = "doubted", self.now + TIMEOUT

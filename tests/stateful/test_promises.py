@@ -1,4 +1,4 @@
-"""Random histories, each on both loops. `--hypothesis-profile=long` tries many more."""
+"""Random histories, on both loops and every driver. `--hypothesis-profile=long` tries many more."""
 
 from collections import Counter
 from functools import partial
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from actorcache import Config
 from tests.stateful import machine
+from tests.stateful.drivers import DRIVERS
 from tests.stateful.world import TIMEOUT, Call, Scope
 
 # With `predict_victims` off, any victims will do, if the cache was full and then is within bounds.
@@ -31,6 +32,7 @@ CALLERS = [("ann",), ("bob",), ("ann", "acme"), ("ann", None, "backup"), (None,)
 def histories(tools, writes, lookups, invalidations):
     weighted = [
         (5, product(["read"], WHICH, lookups)),
+        (2, product(["nest"], [0, -1], WHICH, ["wait", "call"])),
         (4, product(["load"], WHICH, [1, 2])),
         (4, [("finish", which, *outcome) for which in (0, 1, -1) for outcome in OUTCOMES]),
         (2, product(["write"], writes, ["wait", "wait", "call"])),
@@ -74,6 +76,9 @@ def openings(writes):
         [[load, ("jump", 5), start, write, failed] for write in writing],
         [[start, ("jump", 30), answered, ("jump", wait), read] for wait in (1, 5, 55)],
         [[("load", n, 1) for n in order] for order in ((0, 1, 0, 2, 0), (1, 2, 1, 3, 2))],
+        [[("read", 0, "call"), ("nest", -1, 0, "call"), ("nest", -1, 0, "wait"), read]],
+        [[start, ("write", call, "call"), ("nest", -1, 0, "wait")] for call in writes],
+        [[("read", n, "no wait"), ("read", n, "call"), answered] for n in (0, 1)],
         [[start, read, read, ("cancel", which)] for which in (-3, -2)],
     ]
 
@@ -121,7 +126,8 @@ STALE = histories(
 
 @pytest.mark.timeout(0 if settings().max_examples > 1000 else 120)
 @pytest.mark.parametrize("worlds", [BASIC, TAGGED, STALE], ids=["basic", "tagged", "stale"])
-def test_any_history_keeps_the_promises_and_counts_exactly(worlds):
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_any_history_keeps_the_promises_and_counts_exactly(worlds, driver):
     seen = Counter()
 
     @settings(max_examples=settings().max_examples // 2, suppress_health_check=HealthCheck)
@@ -130,7 +136,9 @@ def test_any_history_keeps_the_promises_and_counts_exactly(worlds):
         note(world)
         world = dict(world)
         eviction, predict = world.pop("policy")
-        run = partial(machine.run, **world, eviction=eviction, predict_victims=predict)
+        run = partial(
+            machine.run, **world, eviction=eviction, predict_victims=predict, driver=driver
+        )
         for backend in ("asyncio", "trio"):
             seen.update(anyio.run(run, backend=backend))
 
