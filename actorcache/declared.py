@@ -58,7 +58,8 @@ class Declared:
         self.rule, self._origin = rule, Origin(variant=self._identity)
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
-        self._fixed = None if varies or rule.keys is None else rule.keys.caller(self._origin)
+        self._call_key = None if varies or rule.keys is None else rule.keys.call
+        self._caller_key = rule.keys.caller(self._origin) if rule.keys else b""
         self._rules: Rules = rules
 
     def as_async(self) -> Callable[..., Awaitable[Any]]:
@@ -109,15 +110,16 @@ class Declared:
         engine = self._engine
         if engine.rules is not self._rules:
             self._resolve()
-        arguments = self._bind(*args, **kwargs)
-        if self._fixed is None:
+        bind, call_key = self._bind, self._call_key
+        arguments = bind(*args, **kwargs)
+        if call_key is None:
             if (caller := self._who(args)) is None:
                 return Call(self.rule, arguments, bypass="unkeyable object")
             key = self.rule.key(arguments, caller)
         else:
             caller = self._origin
             try:
-                key = self.rule.keys.call(arguments, None) + self._fixed  # type: ignore[union-attr]
+                key = call_key(arguments, None) + self._caller_key
             except Exception:  # The rule's plan will say why.
                 key = b""
         return fresh(engine, key) or Call(self.rule, arguments, caller, key=key)

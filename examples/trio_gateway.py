@@ -43,11 +43,14 @@ async def invoke(cache: ToolCache, user: str, tool: str, arguments: dict[str, An
     # The hook before a call. Writes go through it too, so that they can invalidate.
     found = await cache.lookup(tool, arguments, caller=Caller(user=user))
     if isinstance(found, Hit):
-        return {"result": found.result, "cached": True}
+        if found.refresh is None:
+            return {"result": found.result, "cached": True}
+        found = found.refresh  # The entry is due to be renewed or checked, and this call does it.
     try:
         result = await TOOLS[tool](**arguments)
     except BaseException:
-        await cache.abandon(found)
+        if stale := await cache.abandon(found):
+            return {"result": stale.result, "cached": True}
         raise
     # The hook after it.
     await cache.store(found, result)
