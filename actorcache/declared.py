@@ -7,6 +7,8 @@ from copy import deepcopy
 from functools import partial, wraps
 from typing import Any
 
+from msgspec.structs import replace
+
 from actorcache.caller import Caller, Origin
 from actorcache.engine import (
     Answered,
@@ -55,28 +57,37 @@ class Declared:
         rule = rules.declare(self._name, self._read, self._invalidates, local, self._is_closed)
         if self._read is not None and rule.read is None:
             rule.warn("not cached: the config has it in writing_tools")
-        self.rule, self._origin = rule, Origin(variant=self._identity)
+        self.rule = rule
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
         self._call_key = None if varies or rule.keys is None else rule.keys.call
-        self._caller_key = rule.keys.caller(self._origin) if rule.keys else b""
+        self._caller_key = rule.keys.caller(Origin(variant=self._identity)) if rule.keys else b""
         self._rules: Rules = rules
 
     def as_async(self) -> Callable[..., Awaitable[Any]]:
-        engine, look, function = self._engine, self._look, self._function
+        engine, bind, function = self._engine, self._bind, self._function
 
         @wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if type(known := look(args, kwargs)) is not Call:
-                return known.thaw(known.data)
-            found = await begin(engine, known)
+            # The commonest hit is written out here, since each further call would add a tenth.
+            if (call_key := self._call_key) is not None and engine.rules is self._rules:
+                try:
+                    entry = fresh(engine, call_key(bind(*args, **kwargs), None) + self._caller_key)
+                except Exception:  # The general way meets this again, and says why.
+                    entry = None
+                if entry is not None:
+                    return entry.thaw(entry.data)
+            call = self._call(args, kwargs)
+            if (entry := fresh(engine, call.key)) is not None:
+                return entry.thaw(entry.data)
+            found = await begin(engine, call)
             return await complete(engine, found, self._run(found, args, kwargs))
 
         return wrapper
 
     def as_plain(self, if_awaitable: "Declared | None" = None) -> Callable[..., Any]:
         """A function that proves to return awaitables goes on as `if_awaitable`, if given."""
-        engine, look, function = self._engine, self._look, self._function
+        engine, function = self._engine, self._function
         instead: Callable[..., Any] | None = None
 
         def judge(result: Any) -> Ending:
@@ -88,9 +99,10 @@ class Declared:
             nonlocal instead
             if instead is not None:
                 return instead(*args, **kwargs)
-            if type(known := look(args, kwargs)) is not Call:
-                return known.thaw(known.data)
-            found = block(begin(engine, known, plain=True))
+            call = self._call(args, kwargs)
+            if (entry := fresh(engine, call.key)) is not None:
+                return entry.thaw(entry.data)
+            found = block(begin(engine, call, plain=True))
             result = complete_plainly(engine, found, self._run(found, args, kwargs), judge)
             if if_awaitable is None or not inspect.isawaitable(result):
                 return result
@@ -101,28 +113,16 @@ class Declared:
 
     async def _await(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call whose awaitable exists already, and so must be awaited."""
-        bypass = "" if (who := self._who(args)) else "unkeyable object"
-        call = Call(self.rule, self._bind(*args, **kwargs), who, refresh=True, bypass=bypass)
+        call = replace(self._call(args, kwargs), refresh=True)
         return await complete(self._engine, await begin(self._engine, call), lambda: result)
 
-    def _look(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A fresh entry, or else the call to begin."""
-        engine = self._engine
-        if engine.rules is not self._rules:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if self._engine.rules is not self._rules:
             self._resolve()
-        bind, call_key = self._bind, self._call_key
-        arguments = bind(*args, **kwargs)
-        if call_key is None:
-            if (caller := self._who(args)) is None:
-                return Call(self.rule, arguments, bypass="unkeyable object")
-            key = self.rule.key(arguments, caller)
-        else:
-            caller = self._origin
-            try:
-                key = call_key(arguments, None) + self._caller_key
-            except Exception:  # The rule's plan will say why.
-                key = b""
-        return fresh(engine, key) or Call(self.rule, arguments, caller, key=key)
+        rule, arguments = self.rule, self._bind(*args, **kwargs)
+        if (caller := self._who(args)) is None:
+            return Call(rule, arguments, bypass="unkeyable object")
+        return Call(rule, arguments, caller, key=rule.key(arguments, caller))
 
     def _who(self, args: tuple[Any, ...]) -> Origin | None:
         """None if nothing can tell the object of this call from another."""
