@@ -69,8 +69,7 @@ class Adaptive:
                 break
             self._promote(*next(iter(window.items())))
 
-    def touch(self, entry: Entry) -> None:
-        key = entry.key
+    def touch(self, key: bytes) -> None:
         record = self._records[key]
         self._now += 1 / (_HALF_LIFE * len(self._records))
         record.standing = self._used(record.standing)

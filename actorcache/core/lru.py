@@ -10,15 +10,13 @@ class Lru:
 
     def __init__(self, index: OrderedDict[bytes, Entry]) -> None:
         self._index = index
+        self.touch = index.move_to_end
 
     def add(self, entry: Entry) -> None:
         """The index has put it last."""
 
     def remove(self, entry: Entry) -> None:
         """The index has let it go."""
-
-    def touch(self, entry: Entry) -> None:
-        self._index.move_to_end(entry.key)
 
     def victim(self) -> Entry:
         return next(iter(self._index.values()))

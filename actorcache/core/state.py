@@ -72,8 +72,8 @@ class State:
             counters = entry.counters
             counters.hits += 1
             counters.seconds_saved += entry.cost
-            if current(entry.key) is entry:
-                touch(entry)
+            if current(key := entry.key) is entry:
+                touch(key)
 
     def lookup(self, call: Progress, now: float) -> None:
         plan, manner = call.plan, call.manner
