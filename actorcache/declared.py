@@ -25,9 +25,10 @@ from actorcache.engine import (
     fresh,
 )
 from actorcache.instances import Instances
+from actorcache.rules import versions
 from actorcache.rules.binding import binding
 from actorcache.rules.keys import encode
-from actorcache.rules.rule import Rules
+from actorcache.rules.rulebook import Rules
 
 SHORT_LIVED = 16  # So many objects gone are worth a warning.
 _SHARE = "say which objects may share answers, as in cached(instance=lambda self: self.url)"
@@ -44,6 +45,8 @@ class Declared:
         self._name, self._invalidates = options.pop("name"), options.pop("invalidates", None)
         self._caller: Callable[[], Caller | None] | None = options.pop("caller", None)
         self._describe: Callable[[Any], Any] | None = options.pop("instance", None)
+        check = options.pop("version", None)
+        self._version = None if check is None else versions.Version(check, function)
         self._read = options if read else None
         self._bind, self._is_method, self._is_closed, self._is_opaque = binding(function)
         if self._describe is not None and not self._is_method:
@@ -80,7 +83,7 @@ class Declared:
             call = self._call(args, kwargs)
             if (entry := fresh(engine, call.key)) is not None:
                 return entry.thaw(entry.data)
-            found = await begin(engine, call)
+            found = await begin(engine, await self._versioned(call, args))
             return await complete(engine, found, self._run(found, args, kwargs))
 
         return wrapper
@@ -102,6 +105,7 @@ class Declared:
             call = self._call(args, kwargs)
             if (entry := fresh(engine, call.key)) is not None:
                 return entry.thaw(entry.data)
+            call = block(self._versioned(call, args, plain=True))
             found = block(begin(engine, call, plain=True))
             result = complete_plainly(engine, found, self._run(found, args, kwargs), judge)
             if if_awaitable is None or not inspect.isawaitable(result):
@@ -114,6 +118,8 @@ class Declared:
     async def _await(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call whose awaitable exists already, and so must be awaited."""
         call = replace(self._call(args, kwargs), refresh=True)
+        if self._version is not None:  # The function may have begun, so its version is unknown.
+            call = replace(call, bypass="no version")
         return await complete(self._engine, await begin(self._engine, call), lambda: result)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -123,6 +129,19 @@ class Declared:
         if (caller := self._who(args)) is None:
             return Call(rule, arguments, bypass="unkeyable object")
         return Call(rule, arguments, caller, key=rule.key(arguments, caller))
+
+    async def _versioned(self, call: Call, args: tuple[Any, ...], plain: bool = False) -> Call:
+        if self._version is None or not call.key:
+            return call
+        own = {"self": args[0], "cls": args[0]} if self._is_method else {}
+        try:
+            version = self._version.ask({**own, **call.arguments})
+            if inspect.isawaitable(version) and not plain:
+                version = await version
+            return replace(call, version=versions.digest(version))
+        except Exception as error:
+            self.rule.warn("not cached: version= gave no usable value", error=type(error).__name__)
+            return replace(call, bypass="no version")
 
     def _who(self, args: tuple[Any, ...]) -> Origin | None:
         """None if nothing can tell the object of this call from another."""

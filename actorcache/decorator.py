@@ -4,6 +4,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from os import PathLike
 from secrets import token_bytes
 from typing import Any, ClassVar, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -22,6 +23,8 @@ class ReadOptions(TypedDict, total=False):
     name: str | None
     caller: Callable[[], Caller | None] | None
     instance: Callable[[Any], Any] | None
+    version: Callable[..., Any] | None
+    depends_on: Iterable[str | PathLike[str]]
     ttl: float | str | None
     cache_key_fields: Iterable[str]
     tags: Iterable[str]
@@ -81,6 +84,8 @@ class Decorators:
         name = given["name"] = given.get("name") or _name_of(function)
         if "ttl" in given:
             given["ttl_seconds"] = given.pop("ttl")
+        if inspect.iscoroutinefunction(given.get("version")) and not _is_async(function):
+            raise TypeError(f"{name} is a plain function, so its version= can't be async")
         identity = self._identify(function)
 
         def declare(identity: bytes) -> Declared:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from actorcache import Caller, Config, ToolCache
-from actorcache.rules.rule import Rules
+from actorcache.rules.rulebook import Rules
 
 
 async def test_each_way_to_pass_the_same_arguments_is_one_entry(clock):

@@ -15,7 +15,7 @@ from pydantic import BaseModel, HttpUrl, SecretStr
 
 from actorcache import Caller, Config
 from actorcache.caller import Origin
-from actorcache.rules.rule import Rules
+from actorcache.rules.rulebook import Rules
 from tests.conftest import Tool
 
 PLUGIN = Config.load(Path(__file__).parents[1] / "examples" / "plugin-config.yaml")

@@ -209,7 +209,7 @@ class StorageActor:
         gets = [
             Get(
                 self._key(call.plan),
-                call.plan.terms.ttl,
+                min(call.plan.terms.ttl, call.manner.max_age),
                 LEASE * (call.manner.join is not Join.RUN),
             )
             for call in fetches
@@ -266,7 +266,7 @@ class StorageActor:
                 *map(formats.tag_text, {*entry.tags, entry.call_tag}),
                 formats.rules_tag(self._rules),
             ]
-            age = now - entry.deadline + entry.terms.ttl
+            age = now - entry.born
             puts.append(Put(key, tags, age, entry.end - now, data))
             if (size := size + len(data)) > MAX_RECORD:
                 break

@@ -38,7 +38,7 @@ def _show(name: str, lines: Iterator[str]) -> None:
 
 def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
     from actorcache.config.templates import is_glob
-    from actorcache.rules.rule import Rules
+    from actorcache.rules.rulebook import Rules
 
     if is_glob(read.name):
         config = config.model_copy(update={"tool_names": None})

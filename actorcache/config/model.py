@@ -19,7 +19,7 @@ from pydantic import (
 
 from actorcache.config import plugin_file
 from actorcache.config.errors import ConfigError, Location, closest, explain, show, suggest
-from actorcache.config.templates import is_glob, parse_tag
+from actorcache.config.templates import is_glob, parse_dependency, parse_tag
 from actorcache.config.units import parse_duration, parse_size
 
 _KEY_PARTS = ("tool_name", "arguments", "user", "tenant", "server")
@@ -70,6 +70,11 @@ def _read_tag(text: str) -> str:
 
 def _write_tag(text: str) -> str:
     parse_tag(text, write=True)
+    return text
+
+
+def _dependency(value: object) -> str:
+    parse_dependency(text := _name(os.fspath(value) if isinstance(value, os.PathLike) else value))
     return text
 
 
@@ -140,6 +145,7 @@ class ReadConfig(_Section):
         default=None, validation_alias=AliasChoices("ttl_seconds", "ttl")
     )
     tags: tuple[Annotated[_Name, AfterValidator(_read_tag)], ...] = ()
+    depends_on: tuple[Annotated[str, BeforeValidator(_dependency)], ...] | None = None
     scope: Literal["user", "shared"] = "user"
     stale_while_revalidate: _Duration = 0.0
     stale_if_error: _Duration = 0.0
@@ -222,6 +228,8 @@ class Config(_Section):
         root: Location = ()
         if "plugins" in data:
             data, root = plugin_file.extract(data, type(self).model_fields)
+        elif data.keys() == {"config"} and isinstance(data["config"], Mapping):
+            data, root = dict(data["config"]), ("config",)
         try:
             super().__init__(**_expand_short_form(data))
             self._check_names()

@@ -1,4 +1,4 @@
-"""The syntax of a tag with holes, such as `user:{user_id}` or `order:{result.id}`."""
+"""The syntax of tags and paths with holes, such as `user:{user_id}` or `/srv/{folder}/**`."""
 
 import re
 from typing import NamedTuple
@@ -42,10 +42,26 @@ def parse_tag(text: str, *, write: bool) -> Syntax:
     return Syntax(family, [_hole(text, p) if n % 2 else p for n, p in enumerate(parts)], wild)
 
 
+def parse_dependency(text: str) -> tuple[list[str | Hole], bool]:
+    """The parts of a path in `depends_on`, and whether it means the whole tree below it."""
+    path = text.removesuffix("/**")
+    parts = _HOLE.split(path or "/")
+    literal = "".join(parts[::2])
+    if "{" in literal or "}" in literal:
+        raise ValueError(f"path {text!r} has a brace without its pair")
+    if "*" in literal or "\0" in literal:
+        raise ValueError(f"path {text!r} is no plain path; only '/**' at its end means a tree")
+    holes = [_hole(text, part) for part in parts[1::2]]
+    if any(hole.field.startswith("result.") for hole in holes):
+        raise ValueError(f"path {text!r} is checked before the tool runs, so it has no result")
+    pieces = [holes[n // 2] if n % 2 else part for n, part in enumerate(parts)]
+    return [piece for piece in pieces if piece], path != text
+
+
 def _hole(template: str, text: str) -> Hole:
     path, bar, name = (part.strip() for part in text.partition("|"))
     if not all(path.split(".")):
-        raise ValueError(f"tag {template!r} needs an argument's name between its braces")
+        raise ValueError(f"{template!r} needs an argument's name between its braces")
     if bar and name != "path":
-        raise ValueError(f"tag {template!r} has an unknown filter {name!r}; the only one is 'path'")
+        raise ValueError(f"{template!r} has an unknown filter {name!r}; the only one is 'path'")
     return Hole(path, bool(bar))

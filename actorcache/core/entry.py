@@ -48,6 +48,10 @@ class Entry(Struct, eq=False, gc=False):
     counters: Counters
 
     @property
+    def born(self) -> float:
+        return self.deadline - self.terms.ttl
+
+    @property
     def end(self) -> float:
         """When it can no longer be served, even as stale."""
         terms = self.terms

@@ -1,6 +1,7 @@
 """What a call asks of the state, and the answers that are offered to it. None of these changes."""
 
 from enum import Enum, auto
+from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -48,6 +49,7 @@ class Manner(Struct, frozen=True):
     tentative: bool = False  # It may turn out not to be cacheable, so it counts only if stored.
     # The reads whose tools made this call. To wait for one of them would be a deadlock.
     parents: tuple[object, ...] = ()
+    max_age: float = inf  # No older entry may answer it.
 
 
 class Loaded(Struct, frozen=True):

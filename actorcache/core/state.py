@@ -120,14 +120,14 @@ class State:
             return None
         return None if self.holds.count and self.holds.covers(entry.tags) else entry
 
-    def _usable(self, key: bytes, now: float) -> Entry | None:
-        entry = self._servable(key, now)
+    def _usable(self, call: Progress, now: float) -> Entry | None:
+        entry = self._servable(call.plan.key, now)
         if entry is None or now >= entry.deadline + entry.terms.stale_while_revalidate:
             return None
-        return entry
+        return entry if now - entry.born <= call.manner.max_age else None
 
     def _serve(self, call: Progress, now: float) -> bool:
-        if (entry := self._usable(call.plan.key, now)) is None:
+        if (entry := self._usable(call, now)) is None:
             return False
         self.count_hits((entry,))
         call.entry = entry
@@ -217,13 +217,15 @@ class State:
         """The storage has this answer, or none. The read may be running `elsewhere`."""
         if call.stage is not Stage.FETCHING:
             return
-        entry = None if found is None else self._adopt(call, found, now)
+        entry = None
+        if found is not None and now - found.born <= call.manner.max_age:
+            entry = self._adopt(call, found, now)
         if entry is not None and now < entry.deadline:
             self.count_hits((entry,))
             self._share(entry, self._end(call, Stage.CLOSED))
             call.entry = entry
             self.ready.append(call)
-        elif elsewhere or self._usable(call.plan.key, now) is not None:
+        elif elsewhere or self._usable(call, now) is not None:
             waiters = self._end(call, Stage.NEW)
             if not self._serve(call, now):
                 self._report(call)

@@ -1,6 +1,7 @@
 """What a front end gives to `begin`, and what it gets back."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -28,6 +29,8 @@ class Call(Struct, frozen=True):
     # The tool can't run after its caller has an answer. An entry that needs a refresh is
     # therefore a ticket, and answers the caller only if that run fails.
     foreground: bool = False
+    version: bytes = b""  # The state of something that the answer depends on.
+    max_age: float = inf  # No older entry may answer it.
     key: bytes = b""  # If the front end has made it already.
 
     @property
@@ -47,6 +50,7 @@ class Ticket(Struct, eq=False):
     _progress: Progress | None = None  # None if that owner knows nothing of this call.
     _after_hit: bool = False  # The call has hit, and this ticket is to refresh the entry.
     _ended: bool = False
+    _files: bytes | None = None  # Their state before the tool ran, if it depends on any.
 
     def __repr__(self) -> str:
         return f"<Ticket for {self._plan.tool!r}>"

@@ -16,6 +16,7 @@ class CallEvent(Struct, frozen=True):
     """
 
     call: Call
+    key: bytes  # Empty for a bypass.
     outcome: Literal["hit", "joined", "miss", "bypass", "refresh"]
     reason: str = ""  # Why it bypassed, or why its result was not stored.
     age: float | None = None  # Of the entry that answered it, in seconds.

@@ -21,7 +21,7 @@ from actorcache.engine.events import CallEvent, log_event
 from actorcache.engine.hosting import Host, Work
 from actorcache.log import let_info_pass, log
 from actorcache.metrics import Snapshot, snapshot
-from actorcache.rules.rule import Rules
+from actorcache.rules.rulebook import Rules
 from actorcache.storage.backend import backend_for
 from actorcache.storage.place import LIBRARY, Place
 

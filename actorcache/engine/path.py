@@ -5,7 +5,10 @@ function runs it with `block`.
 """
 
 from contextvars import ContextVar
+from math import inf
 from random import random
+
+from msgspec.structs import replace
 
 from actorcache.actors import messages as m
 from actorcache.core.drops import Drop
@@ -14,10 +17,20 @@ from actorcache.core.plan import Join, Manner, Plan
 from actorcache.core.progress import Progress, Stage
 from actorcache.engine.call import Call, Hit, Ticket, WouldWait
 from actorcache.engine.drivers import Driver
-from actorcache.engine.endings import Cancelled, Ending, NeverRan, Unfit, settle_read, settle_write
+from actorcache.engine.endings import (
+    Answered,
+    Cancelled,
+    Ending,
+    NeverRan,
+    Unfit,
+    settle_read,
+    settle_write,
+)
 from actorcache.engine.events import CallEvent
 from actorcache.engine.lifetime import Engine
+from actorcache.engine.validation import files_of
 from actorcache.log import log
+from actorcache.rules.validators import Unsure
 
 HITS_AT_ONCE = 1024  # After so many, a caller lets the owner count them.
 _LAST_HIT = HITS_AT_ONCE - 1
@@ -58,22 +71,31 @@ def hit_of(engine: Engine, entry: Entry, refresh: Ticket | None = None) -> Hit:
 async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket:
     """Look a call up. If this is cancelled, no ticket is left open."""
     rule, began = call.rule, engine.clock()
-    key = call.key or rule.key(call.arguments, call.caller)
+    base = call.key or rule.key(call.arguments, call.caller)
+    bypass, files = call.bypass, None
+    if base and rule.locate is not None and not bypass:
+        try:
+            files = await files_of(call, plain)
+        except Unsure as reason:
+            bypass = str(reason)
+    key = base + call.version + (files or b"")
     refresh = call.refresh or call.is_shut_out
     verify = bool(rule.terms.verify) and random() < rule.terms.verify
-    if key and not (refresh or verify or call.bypass):
+    if base and not (refresh or verify or bypass or call.max_age < inf):
         if len(engine.owner.mailbox) % HITS_AT_ONCE == _LAST_HIT:
             await engine.driver(plain).make_way()
         if (entry := fresh(engine, key, True)) is not None:
-            return _answer(engine, call, key, began, entry)
+            if not engine.host_runs_tools:
+                return _answer(engine, call, key, began, entry)
+            ticket = Ticket(call, _plan(call, base, key), began, engine.owner, _files=files)
+            return _answer(engine, call, key, began, entry, _to_replace(ticket))
 
-    plan = rule.plan(call.arguments, call.caller, key)
-    if call.bypass and not plan.bypass:
-        plan = Plan(plan.tool, bypass=call.bypass)
+    plan = Plan(rule.tool, bypass=bypass) if base and bypass else _plan(call, base, key)
     driver = engine.driver(plain)
-    ticket = Ticket(call, plan, began, driver.owner)
+    ticket = Ticket(call, plan, began, driver.owner, _files=files)
     join = call.join if driver.may_join else Join.RUN
-    manner = Manner(join, refresh, verify, driver.reaches_storage, call.tentative, parents.get())
+    fetch = driver.reaches_storage
+    manner = Manner(join, refresh, verify, fetch, call.tentative, parents.get(), call.max_age)
     if (progress := await _look_up(engine, driver, plan, manner)) is None:
         return ticket
     if progress.would_wait:
@@ -82,7 +104,23 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
     if progress.entry is None or (progress.refreshes and call.foreground):
         return ticket
     after = ticket if progress.refreshes else None
+    if after is None and engine.host_runs_tools:
+        after = _to_replace(ticket)
     return _answer(engine, call, key, began, progress.entry, after, progress.joined)
+
+
+def _plan(call: Call, base: bytes, key: bytes) -> Plan:
+    """`key` is the rule's `base`, with the state of what the answer depends on."""
+    plan = call.rule.plan(call.arguments, call.caller, base)
+    return plan if plan.bypass or key == base else replace(plan, key=key)
+
+
+def _to_replace(ticket: Ticket) -> Ticket:
+    """Where the tool runs after a hit too, let a changed result replace the entry."""
+    ticket._progress = Progress(ticket._plan, Manner(Join.RUN, refresh=True, tentative=True))
+    ticket._after_hit = True
+    ticket._owner.send(m.Lookup(ticket._progress))
+    return ticket
 
 
 async def _look_up(engine: Engine, driver: Driver, plan: Plan, manner: Manner) -> Progress | None:
@@ -115,15 +153,10 @@ def _answer(
     refresh: Ticket | None = None,
     joined: bool = False,
 ) -> Hit:
-    if refresh is None and engine.host_runs_tools:  # A changed result is to replace the entry.
-        plan = call.rule.plan(call.arguments, call.caller, key)
-        progress = Progress(plan, Manner(Join.RUN, refresh=True, tentative=True))
-        refresh = Ticket(call, plan, began, engine.owner, progress, True)
-        engine.owner.send(m.Lookup(progress))
     hit = hit_of(engine, entry, refresh)
     if engine.listeners:
         took = engine.clock() - began
-        _emit(engine, CallEvent(call, "joined" if joined else "hit", "", hit.age, took))
+        _emit(engine, CallEvent(call, key, "joined" if joined else "hit", "", hit.age, took))
     return hit
 
 
@@ -132,13 +165,15 @@ async def finish(
 ) -> Hit | None:
     """Settle a ticket. Returns the entry that stands in for a failure, if `stale` allows one.
 
-    The owner has its message before the first await, so a cancellation can't undo this. A
+    The owner has a message even if this is cancelled, and a write's before the first await. A
     read ends once; a write that is in doubt may be finished again with its real ending.
     """
     plan, call, first = ticket._plan, ticket._call, not ticket._ended
     if type(ending) is Unfit if plan.bypass else not first:
         return None
     ticket._ended = True
+    if ticket._files is not None and type(ending) is Answered and not plan.bypass:
+        ending = await _unless_changed(engine, ticket, ending, plain)
     message, may_be_stale = _settle(engine, ticket, ending)
     hit = None
     try:
@@ -154,6 +189,19 @@ async def finish(
         if engine.listeners and first and not (call.tentative and type(ending) is NeverRan):
             _emit(engine, _ended(ticket, ending, message, hit, engine.clock()))
     return hit
+
+
+async def _unless_changed(engine: Engine, ticket: Ticket, ending: Ending, plain: bool) -> Ending:
+    """An answer may show a change made while its tool ran, and that change may yet be undone."""
+    try:
+        if await files_of(ticket._call, plain) == ticket._files:
+            return ending
+    except Unsure:
+        pass
+    except BaseException:
+        _settle(engine, ticket, Cancelled())
+        raise
+    return Unfit("just changed", supersedes=False)
 
 
 def _settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlement | None, bool]:
@@ -225,6 +273,7 @@ def _ended(
         reason = message.call.not_stored or ""
     return CallEvent(
         ticket._call,
+        ticket._plan.key,
         "bypass" if ticket._plan.bypass else "refresh" if ticket._after_hit else "miss",
         reason,
         None if hit is None else hit.age,

@@ -24,8 +24,7 @@ def status(folder: Path, path: str) -> os.stat_result:
         return _locate(folder, path)[1]
 
 
-def read(folder: Path, path: str, max_bytes: int) -> tuple[bytes, os.stat_result]:
-    """A file's bytes, and its status once they were read."""
+def read(folder: Path, path: str, max_bytes: int) -> bytes:
     with _explained(path):
         parts, found = _locate(folder, path)
         check_size(found.st_size, max_bytes)
@@ -33,7 +32,7 @@ def read(folder: Path, path: str, max_bytes: int) -> tuple[bytes, os.stat_result
             _check_regular(os.fstat(file.fileno()), path)
             data = file.read(max_bytes + 1)
             check_size(len(data), max_bytes)
-            return data, os.fstat(file.fileno())
+            return data
 
 
 def listing(folder: Path) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
-from time import time_ns
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import anyio
@@ -29,6 +28,7 @@ from actorcache.prompt.content import (
     decode,
 )
 from actorcache.rules.rule import Rule
+from actorcache.rules.validators import Dependency
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 TOOL = "skill_resource"  # The name in metrics, and for `invalidate`.
 _KEPT = 86400.0  # Seconds, for entries that are checked against their source at each read.
 _READ = ReadConfig(name=TOOL, ttl_seconds=_KEPT, verify=0)
-_TICK_NS = 2_000_000_000  # The coarsest file timestamps in use, which are FAT's.
 _HTTP_SECONDS = 30
 _REDIRECTS = 5
 
@@ -71,20 +70,15 @@ class FileResource:
         self._cache, self._max_bytes = cache, max_bytes
 
     async def read(self, caller: Caller | None = None) -> Text | Binary:
-        now = time_ns()
         found = await to_thread.run_sync(files.status, self._folder, self._path)
         check_size(found.st_size, self._max_bytes)
-        # Within a tick of its last change, a file can change again and keep its timestamps.
-        settled = now - max(found.st_mtime_ns, found.st_ctime_ns) > _TICK_NS
 
         async def load() -> tuple[bytes, float]:
-            data, after = await to_thread.run_sync(
-                files.read, self._folder, self._path, self._max_bytes
-            )
-            return data, _KEPT if _version(after) == _version(found) else 0
+            data = await to_thread.run_sync(files.read, self._folder, self._path, self._max_bytes)
+            return data, _KEPT
 
-        source = ("file", str(self._folder), self._path, _version(found))
-        data = await _through(self._cache if settled else None, source, caller, load)
+        file = str(self._folder / self._path)
+        data = await _through(self._cache, ("file", file), caller, load, file=file)
         return decode(data, mimetypes.guess_type(f"./{self._path}")[0])
 
 
@@ -206,16 +200,13 @@ class McpResource:
         return [parts[0].mime_type or UNKNOWN_TYPE, data], ttl
 
 
-def _version(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
 async def _through(
     cache: ToolCache | None,
     source: tuple[Any, ...],
     caller: Caller | None,
     load: Callable[[], Awaitable[tuple[Any, float]]],
     refresh: bool = False,
+    file: str | None = None,
 ) -> Any:
     """The caller's entry for a source. `load` gives a value, and the seconds to keep it."""
     if cache is None:
@@ -223,6 +214,8 @@ async def _through(
     engine = cache._engine
     # A config's globs and key fields are meant for tools. They can't loosen this rule or variant.
     rule = Rule(TOOL, engine.config, _READ, None)
+    if file is not None:
+        rule.locate = lambda _: [Dependency(file)]
     who = caller or Caller()
     variant = sha256(ascii((source, who)).encode()).digest()
     origin = Origin(who.user, who.tenant, who.server, variant=variant)

@@ -51,7 +51,7 @@ class Skill:
         """Read a folder's SKILL.md, and no other file."""
         folder = Path(os.path.abspath(folder))
         try:
-            text = files.read(folder, MANIFEST, MAX_BYTES)[0].decode()
+            text = files.read(folder, MANIFEST, MAX_BYTES).decode()
             if (match := _FRONT_MATTER.match(text)) is None:
                 raise SkillError("it must start with front matter between two '---' lines")
             # This loader leaves `name: 2048` and `name: no` as text.

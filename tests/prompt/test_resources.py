@@ -9,9 +9,9 @@ from mcp.server.caching import CacheHint
 from mcp.server.mcpserver import MCPServer
 
 from actorcache import Caller
-from actorcache.prompt import resources
 from actorcache.prompt.content import Binary, SkillError, Text
 from actorcache.prompt.resources import FileResource, HttpResource, McpResource, MemoryResource
+from actorcache.rules import validators
 
 ANN, BOB = Caller(user="ann"), Caller(user="bob")
 
@@ -23,7 +23,7 @@ async def test_content_knows_its_kind_and_size():
 
 
 async def test_a_file_is_kept_for_each_caller_until_it_changes(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "time_ns", lambda: time.time_ns() + 10**10)
+    monkeypatch.setattr(validators, "time_ns", lambda: time.time_ns() + 10**10)
     cache = await make()
     (tmp_path / "a").write_text("old")
     file = FileResource(tmp_path, "a", cache=cache)
@@ -34,8 +34,7 @@ async def test_a_file_is_kept_for_each_caller_until_it_changes(make, tmp_path, m
     assert await file.read(ANN) == Text("newer")
 
 
-async def test_a_change_within_one_timestamp_tick_is_seen(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "_version", lambda found: ())
+async def test_a_change_within_one_timestamp_tick_is_seen(make, tmp_path):
     file = FileResource(tmp_path, "a", cache=await make())
     for text in ("one", "two"):
         (tmp_path / "a").write_text(text)

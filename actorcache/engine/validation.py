@@ -1,0 +1,35 @@
+"""Take the state of a call's files, in its caller's task and never in the owner's."""
+
+from functools import partial
+
+import anyio
+from anyio import to_thread
+
+from actorcache.engine.call import Call
+from actorcache.rules.validators import Slow, Unsure, state_of
+
+DISK_TIMEOUT = 1.0
+
+
+async def files_of(call: Call, plain: bool) -> bytes:
+    """Raises Unsure if the call must pass through. Only folders take it off the caller's loop."""
+    if not plain and not call.rule.locates_slowly:
+        try:
+            return _take(call, quick=True)
+        except Slow:
+            pass
+    if plain:
+        return _take(call, quick=False)
+    with anyio.move_on_after(DISK_TIMEOUT):
+        return await to_thread.run_sync(partial(_take, call, False), abandon_on_cancel=True)
+    raise Unsure("unreadable file")
+
+
+def _take(call: Call, quick: bool) -> bytes:
+    assert call.rule.locate is not None
+    try:
+        return state_of(call.rule.locate(call.arguments), quick=quick)
+    except (Unsure, Slow):
+        raise
+    except Exception:  # Reaching an argument may run its own code.
+        raise Unsure("unreadable file") from None

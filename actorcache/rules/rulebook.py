@@ -1,0 +1,108 @@
+"""Which rule each tool gets."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, TypeVar
+
+from actorcache.config import Config, ReadConfig, WriteConfig
+from actorcache.config.templates import is_glob
+from actorcache.rules.rule import Rule
+
+_Named = TypeVar("_Named", ReadConfig, WriteConfig)
+
+
+class Rules(dict[Any, Rule]):
+    """Rules by tool name, or by `(name, readOnlyHint, other name)`; each is resolved once."""
+
+    limit = 4096  # Callers choose the names.
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def __missing__(self, key: Any) -> Rule:
+        if len(self) >= self.limit:
+            self.clear()
+        rule = self[key] = self._resolve(*key) if isinstance(key, tuple) else self._resolve(key)
+        return rule
+
+    def needs_hint(self, tool: str) -> bool:
+        """Whether the server's `readOnlyHint` could change this tool's rule."""
+        config = self.config
+        return not (_exact(config.cacheable_tools, [tool]) or _find(config.writing_tools, [tool]))
+
+    def declare(
+        self, tool: str, read: Mapping[str, Any] | None, invalidates: Any, local: bool, closed: bool
+    ) -> Rule:
+        """The rule of a decorated function: the config's, under the options given in code.
+
+        The config's word stands where it is the more careful: it can switch caching off for a
+        tool, make it a write, and add tags.
+        """
+        config = self.config
+        listed = write = _find(config.writing_tools, [tool])
+        if invalidates is not None:
+            own = WriteConfig(name=tool, invalidates=invalidates).invalidates or ()
+            write = WriteConfig(
+                name=tool, invalidates=_both(own, listed.invalidates if listed else ())
+            )
+        if read is None:
+            return Rule(tool, config, None, write or WriteConfig(name=tool))
+        base = _find(config.cacheable_tools, [tool])
+        options = base.model_dump(exclude_unset=True) if base else {}
+        merged = ReadConfig.model_validate({**options, **read, "name": tool})
+        is_named = base is not None and base.name == tool
+        if listed is not None and not (merged.when or is_named):
+            return Rule(tool, config, None, write)
+        if base is not None:
+            ttl = 0 if base.ttl_seconds == 0 else merged.ttl_seconds
+            tags = _both(merged.tags, base.tags)
+            merged = merged.model_copy(update={"ttl_seconds": ttl, "tags": tags})
+        closed = closed and ("cache_key_fields" in read or is_named)
+        bypass = self._excluded([tool])
+        return Rule(
+            tool, config, merged, write or self._unlisted(), bypass, local=local, closed=closed
+        )
+
+    def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
+        if not isinstance(tool, str):
+            raise TypeError(f"a tool's name must be text, not a {type(tool).__name__}")
+        config, names = self.config, [tool] if alias is None else [tool, alias]
+        write = _find(config.writing_tools, names)
+        read = _exact(config.cacheable_tools, names)
+        if read is None and write is None and hint is not False:
+            never_first = sorted(config.cacheable_tools, key=lambda read: read.ttl_seconds != 0)
+            read = _find(never_first, names)
+            if read is None and hint and config.read_only:
+                read = ReadConfig(name="*")
+        rule = partial(Rule, tool, config, hint=hint, alias=alias)
+        if read is not None:
+            return rule(read, write or self._unlisted(), self._excluded(names))
+        if write is not None:
+            return rule(None, write)
+        if hint:
+            return rule(None, None, "not chosen")
+        return rule(None, self._unlisted(), "unlisted")
+
+    def _excluded(self, names: list[str]) -> str:
+        chosen = self.config.tool_names
+        return "" if chosen is None or any(_matches(c, names) for c in chosen) else "not chosen"
+
+    def _unlisted(self) -> WriteConfig | None:
+        return WriteConfig(name="*") if self.config.unlisted_tools == "flush" else None
+
+
+def _both(tags: tuple[str, ...], more: tuple[str, ...] | None) -> tuple[str, ...]:
+    return (*tags, *(tag for tag in more or () if tag not in tags))
+
+
+def _matches(pattern: str, names: list[str]) -> bool:
+    return pattern in names or (is_glob(pattern) and any(fnmatchcase(n, pattern) for n in names))
+
+
+def _exact(rules: Iterable[_Named], names: list[str]) -> _Named | None:
+    return next((rule for name in names for rule in rules if rule.name == name), None)
+
+
+def _find(rules: Iterable[_Named], names: list[str]) -> _Named | None:
+    return _exact(rules, names) or next((r for r in rules if _matches(r.name, names)), None)
