@@ -1,5 +1,6 @@
 """A decorated function, and the way of each of its calls through the cache."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ from actorcache.engine import (
     Call,
     Ending,
     Engine,
+    Failed,
     Hit,
     NeverRan,
     Ticket,
@@ -26,7 +28,7 @@ from actorcache.engine import (
 )
 from actorcache.instances import Instances
 from actorcache.rules import versions
-from actorcache.rules.binding import binding
+from actorcache.rules.binding import HIDDEN, Incomplete, binding
 from actorcache.rules.keys import encode
 from actorcache.rules.rulebook import Rules
 
@@ -60,6 +62,8 @@ class Declared:
         rule = rules.declare(self._name, self._read, self._invalidates, local, self._is_closed)
         if self._read is not None and rule.read is None:
             rule.warn("not cached: the config has it in writing_tools")
+        elif rule.bypass == "not chosen":
+            rule.warn("not cached: the config's tool_names leaves it out")
         self.rule = rule
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
@@ -95,7 +99,9 @@ class Declared:
 
         def judge(result: Any) -> Ending:
             unawaited = if_awaitable is not None and inspect.isawaitable(result)
-            return NeverRan() if unawaited else Answered(result)
+            if not unawaited:
+                return Answered(result)
+            return NeverRan() if self.rule.read else Failed()  # A write may have done its work.
 
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -110,8 +116,11 @@ class Declared:
             result = complete_plainly(engine, found, self._run(found, args, kwargs), judge)
             if if_awaitable is None or not inspect.isawaitable(result):
                 return result
+            awaited = if_awaitable._await(result, args, kwargs)
+            if asyncio.isfuture(result) and self.rule.read is None:  # Nobody need await it.
+                return asyncio.ensure_future(awaited, loop=result.get_loop())
             instead = if_awaitable.as_async()
-            return if_awaitable._await(result, args, kwargs)
+            return awaited
 
         return wrapper
 
@@ -128,6 +137,10 @@ class Declared:
         rule, arguments = self.rule, self._bind(*args, **kwargs)
         if (caller := self._who(args)) is None:
             return Call(rule, arguments, bypass="unkeyable object")
+        # With `caller` or key fields, the user has said what counts.
+        if type(arguments) is Incomplete and rule.keys and not (self._caller or rule.keys.fields):
+            rule.warn(f"not cached: {HIDDEN}")
+            return Call(rule, arguments, caller, bypass="hidden argument")
         return Call(rule, arguments, caller, key=rule.key(arguments, caller))
 
     async def _versioned(self, call: Call, args: tuple[Any, ...], plain: bool = False) -> Call:

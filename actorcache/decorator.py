@@ -132,5 +132,4 @@ def _name_of(function: Any) -> str:
 
 
 def _is_async(function: Any) -> bool:
-    candidates = function, inspect.unwrap(function), type(function).__call__
-    return any(map(inspect.iscoroutinefunction, candidates))
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

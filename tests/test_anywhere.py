@@ -122,7 +122,7 @@ async def test_a_plain_function_never_waits_for_a_task_of_the_loop_it_blocks(own
     await cache.__aexit__()
 
 
-async def test_a_plain_function_on_the_caches_loop_does_not_wait_for_the_storage(tmp_path):
+async def test_a_plain_function_on_the_caches_loop_does_not_wait_for_the_storage(tmp_path, capsys):
     async with ToolCache(Config(storage=tmp_path / "cache.db")) as cache:
         shop = Shop(cache)
         for value in range(3):
@@ -130,6 +130,7 @@ async def test_a_plain_function_on_the_caches_loop_does_not_wait_for_the_storage
             assert shop.price() == value
         with cache.blocking.subscribe() as snapshots, pytest.raises(RuntimeError, match="blocks"):
             next(snapshots), next(snapshots)
+    assert capsys.readouterr().err.count("can't use the storage") == 1
 
 
 async def test_threads_that_the_caches_loop_waits_for_are_not_stuck(make, monkeypatch, capsys):
@@ -308,3 +309,13 @@ def test_a_write_in_a_forks_child_reaches_the_parent_through_the_storage(tmp_pat
         in_a_child(child)
         clock.now += 1
         assert cache.call("read", {}, lambda: 3) == 3
+
+
+def test_calls_pass_through_if_the_actors_are_cancelled_before_they_begin():
+    async def main():
+        async with ToolCache() as cache:
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            return await Shop(cache).aprice()
+
+    assert asyncio.run(main()) == 0

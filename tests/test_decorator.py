@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import gc
 from dataclasses import dataclass
@@ -135,7 +136,7 @@ async def test_a_decorator_below_may_supply_arguments(make, supplied):
         "keyword": passing(db=rows)(keyword),
         "nothing": passing()(nothing),
     }[supplied]
-    get = cache.cached(tags=["row:{id}"])(get)
+    get = cache.cached(tags=["row:{id}"], caller=lambda: None)(get)
 
     @cache.writes(invalidates=["row:{id}"])
     @passing(rows)
@@ -172,7 +173,7 @@ async def test_a_key_field_that_a_decorator_below_may_supply_stops_caching(make,
     for supplied["user"] in "ann", "bob":
         assert await wrapper(query="q") == supplied["user"]
     assert (await cache.snapshot()).bypass_reasons == {"hidden argument": 2}
-    assert capsys.readouterr().err.count("may supply a key field") == 1
+    assert capsys.readouterr().err.count("may supply an argument") == 1
 
 
 async def test_a_wrapper_with_parameters_of_its_own_is_keyed_by_those(make):
@@ -266,3 +267,63 @@ async def test_objects_made_for_one_call_leave_no_entries_unless_they_share(make
     assert capsys.readouterr().err.count("instance=lambda") == 1
     with pytest.raises(TypeError, match="for methods"):
         cache.cached(instance=id)(lambda: None)
+
+
+async def test_a_required_argument_that_a_decorator_below_supplies_stops_caching(make, capsys):
+    cache, supplied = await make(), {}
+
+    async def inbox(folder, *, user):
+        return user
+
+    @cache.cached
+    @functools.wraps(inbox)
+    async def wrapper(*args, **kwargs):
+        return await inbox(*args, **supplied, **kwargs)
+
+    for supplied["user"] in "ann", "bob":
+        assert await wrapper("new") == supplied["user"]
+    assert capsys.readouterr().err.count("may supply an argument") == 1
+
+
+async def test_an_argument_that_a_decorator_below_renames_fills_no_tag(make):
+    cache, names = await make(), {7: "old"}
+
+    def name(user_id):
+        return names[user_id]
+
+    @cache.cached(tags=["user:{user_id}"])
+    @functools.wraps(name)
+    def wrapper(token, *args, **kwargs):
+        return name({"secret": 7}[token], *args, **kwargs)
+
+    wrapper("secret")
+    names[7] = "new"
+    assert (await cache.invalidate(tags=["user:7"]), wrapper("secret")) == (1, "new")
+
+
+def test_a_plain_wrapper_of_an_async_function_is_plain():
+    async def get():
+        return 1
+
+    with ToolCache() as cache:
+        f = cache.cached(functools.wraps(get)(lambda: asyncio.run(get())))
+        assert (f(), f(), cache.blocking.snapshot().hits) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_plain_write_that_returns_a_task_counts_though_nobody_awaits_it(
+    make, anyio_backend
+):
+    cache, row = await make(), [0]
+    get = cache.cached(lambda: row[0])
+
+    @cache.writes()
+    def put(value):
+        row[0] = value
+        return asyncio.ensure_future(asyncio.sleep(0, "audited"))
+
+    for value in 1, 2:
+        get()
+        task = put(value)
+        assert get() == value
+    assert await task == "audited"

@@ -79,10 +79,19 @@ def ending_of(ticket: Ticket, error: BaseException | None, unknown: bool | None 
     if not isinstance(error, Exception):
         return Cancelled()
     if ticket._plan.bypass:
-        return Failed() if errors.is_final(error, rule.final_errors) else Unknown()
+        if errors.is_final(error, rule.final_errors):
+            return Failed()
+        if ticket._plan.drop:
+            event = "a write may yet land, so what it affects is not cached for ticket_timeout"
+            hint = "if this error means that it has ended, name it in final_errors"
+            rule.warn(f"{event}; {hint}", error=errors.dotted(type(error)))
+        return Unknown()
     if rule.stale_errors is not None and errors.is_named(error, rule.stale_errors):
         return Failed()
-    return Refused() if errors.is_refusal(error) else Failed(rule.stale_errors is None)
+    if errors.is_refusal(error):
+        return Refused()
+    # A framework may have wrapped the error that the user named.
+    return Failed(rule.stale_errors is None or errors.comes_from(error, rule.stale_errors))
 
 
 def settle_write(write: Progress, ending: Ending, now: float) -> m.Settlement:
@@ -135,6 +144,8 @@ def _answered(
         return m.Reject(read, "unfilled tag", supersedes=True), False
     value, old, wider = freeze(result), read.entry, ending.shared_as
     if isinstance(value, str):
+        if value == "unmeasurable":
+            call.rule.warn("not stored: the result holds memory that Python can't measure")
         return m.Reject(read, value, supersedes=True), False
     loaded = Loaded(
         value,

@@ -53,7 +53,7 @@ class Host:
 
     def start_on_this_loop(self) -> None:
         self.owner.bind()
-        _detach(self._run, Context())
+        _detach(self._run, self._close, Context())
 
     def start_on_a_thread(self) -> None:
         self.owner.has_own_thread = True
@@ -62,7 +62,7 @@ class Host:
             try:
                 asyncio.run(self._run())
             finally:
-                self.owner.close()
+                self._close()
 
         # anyio's blocking portal would do, but a fork's child hangs when it finalises one.
         self._thread = threading.Thread(target=Context().run, args=[run], name="actorcache")
@@ -93,10 +93,8 @@ class Host:
                     await work()
             except Exception as error:
                 log("error", "a background task failed", error=type(error).__name__)
-            finally:
-                self._tasks.pop(scope)[1].set()
 
-        _detach(run, copy_context())
+        _detach(run, lambda: self._tasks.pop(scope)[1].set(), copy_context())
 
     def spawn_thread(self, work: Callable[[], None]) -> bool:
         """Do work on a new thread, in the caller's context. Returns False if there is no room."""
@@ -135,10 +133,11 @@ class Host:
                 actors.cancel_scope.cancel()
         except Exception as error:
             log("error", "the cache has stopped; calls now pass through", error=repr(error))
-        finally:
-            owner.close()
-            self.ticker.close()
-            self._stopped.set_result(None)
+
+    def _close(self) -> None:
+        self.owner.close()
+        self.ticker.close()
+        self._stopped.set_result(None)
 
     async def _end_tasks(self) -> None:
         """Those on other loops are cancelled too, but their loops may never get round to it."""
@@ -155,9 +154,18 @@ def _when(future: Future[None], signal: Signal) -> Signal:
     return signal
 
 
-def _detach(work: Work, context: Context) -> None:
+def _detach(work: Work, then: Callable[[], None], context: Context) -> None:
+    """`then` is called however the task ends. asyncio may cancel one before its first step."""
+
+    async def on_trio() -> None:
+        try:
+            await work()
+        finally:
+            then()
+
     if isinstance(loop := running_loop(), asyncio.AbstractEventLoop):
         _detached.add(task := loop.create_task(work(), name="actorcache", context=context))
         task.add_done_callback(_detached.discard)
+        task.add_done_callback(lambda _: then())
     else:
-        sys.modules["trio"].lowlevel.spawn_system_task(work, name="actorcache", context=context)
+        sys.modules["trio"].lowlevel.spawn_system_task(on_trio, name="actorcache", context=context)

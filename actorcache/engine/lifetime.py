@@ -57,7 +57,7 @@ class Engine:
         self._on_demand = on_demand
         # It has one item while the cache runs. Of two threads, only one wins `setdefault`.
         self._running: dict[None, Host] = {}
-        self._warned = False
+        self._warned: set[str] = set()
         self.host = self._new_host()
         self.owner = self.host.owner
         _engines.add(self)
@@ -102,12 +102,19 @@ class Engine:
             except RuntimeError as error:
                 log("error", "the cache can't start", error=str(error))
                 self._on_demand = False
-        return Driver(self.owner, plain)
+        driver = Driver(self.owner, plain)
+        if self.has_storage and not driver.reaches_storage and self.owner.running:
+            self.warn(
+                "a call that keeps the cache's event loop from running can't use the storage, and "
+                "other workers hear late of its writes; `with ToolCache()` has no such limit"
+            )
+        return driver
 
-    def warn_stopped(self) -> None:
-        if not self._warned:
-            self._warned = True
-            log("warning", "the cache is not running in this process, so calls pass through")
+    def warn(self, event: str) -> None:
+        """Say each thing once."""
+        if event not in self._warned:
+            self._warned.add(event)
+            log("warning", event)
 
     def in_background(self, work: Work) -> None:
         self.host.spawn(work)
@@ -155,7 +162,7 @@ class Engine:
             _parents_hosts.append(host)
             host.owner.orphan()
             self.host = self._new_host()
-            self.owner, self._warned = self.host.owner, False
+            self.owner, self._warned = self.host.owner, set()
             # Its writes must still reach the other workers.
             self._on_demand |= self.has_storage
 

@@ -127,7 +127,7 @@ async def _look_up(engine: Engine, driver: Driver, plan: Plan, manner: Manner) -
     """The owner's record of a call, once it has its answer. None if the call passes by it."""
     owner = driver.owner
     if not owner.running:
-        engine.warn_stopped()
+        engine.warn("the cache is not running in this process, so calls pass through")
     if not owner.running or owner.stalled:
         return None
     answered = driver.signal()

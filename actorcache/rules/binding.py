@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 
 _Parameter = inspect.Parameter
 HIDDEN = (
-    "a decorator below the cache's may supply a key field; pass it by name, or put the cache's "
-    "decorator next to the function"
+    "a decorator below the cache's may supply an argument that counts; put the cache's decorator "
+    "next to the function, or pass each argument by name"
 )
 
 
 class AsPassed(dict[str, Any]):
     """Only those arguments whose names are sure. The positional rest is under `*`."""
+
+
+class Incomplete(AsPassed):
+    """The call lacks a required argument, which the wrapper must supply. It may name the user."""
 
 
 class Binding(NamedTuple):
@@ -28,41 +32,48 @@ def binding(function: Callable[..., Any]) -> Binding:
     claimed = inspect.signature(function)
     if not hasattr(function, "__wrapped__") or hasattr(function, "__signature__"):
         return _compile(function, claimed)
+    renames = False
     if inspect.isfunction(function):
         own = inspect.signature(function, follow_wrapped=False)
         if not _is_open(own) and own.parameters.keys() <= claimed.parameters.keys():
             return _compile(function, own)
-    return _through_wrapper(_compile(function, claimed), claimed)
+        # A wrapper that has another name for an argument may well pass on another value.
+        names = [n for n, p in own.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        renames = names != list(claimed.parameters)[: len(names)]
+    return _through_wrapper(_compile(function, claimed), claimed, renames)
 
 
 def _is_open(signature: inspect.Signature) -> bool:
     return any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values())
 
 
-def _through_wrapper(inner: Binding, signature: inspect.Signature) -> Binding:
+def _through_wrapper(inner: Binding, signature: inspect.Signature, renames: bool) -> Binding:
     """The wrapper may put an argument first, or pass one by name in place of its default."""
     named = {n for n, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
 
     @lru_cache(64)
-    def positional_names(count: int, keywords: tuple[str, ...]) -> list[str] | None:
-        """None if the same call would fit with one more argument before it, or does not fit."""
+    def shape(count: int, keywords: tuple[str, ...]) -> tuple[list[str] | None, type[AsPassed]]:
+        """The names of the positional arguments, unless one more could come before them."""
 
-        def fitting(count: int) -> list[str] | None:
+        def fits(bind: Callable[..., Any], count: int) -> bool:
             try:
-                signature.bind_partial(*range(count), **dict.fromkeys(keywords))
+                bind(*range(count), **dict.fromkeys(keywords))
             except TypeError:
-                return None
-            return list(signature.parameters)[:count]
+                return False
+            return True
 
-        return None if count > inner.is_method and fitting(count + 1) else fitting(count)
+        names = list(signature.parameters)[:count]
+        moved = count > inner.is_method and (renames or fits(signature.bind_partial, count + 1))
+        sure = fits(signature.bind_partial, count) and not (moved or set(names) & set(keywords))
+        return names if sure else None, AsPassed if fits(signature.bind, count) else Incomplete
 
     def bind(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        names = positional_names(len(args), tuple(kwargs))
-        if names is None or not kwargs.keys().isdisjoint(names):
-            return AsPassed({**kwargs, "*": args[inner.is_method :]})
+        names, kind = shape(len(args), tuple(kwargs))
+        if names is None:
+            return kind({**kwargs, "*": args[inner.is_method :]})
         if named <= {*names, *kwargs}:
             return inner.bind(*args, **kwargs)
-        return AsPassed([*zip(names, args, strict=False)][inner.is_method :], **kwargs)
+        return kind([*zip(names, args, strict=False)][inner.is_method :], **kwargs)
 
     return Binding(bind, inner.is_method, inner.is_closed, is_opaque=True)
 

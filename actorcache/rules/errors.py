@@ -88,6 +88,10 @@ def is_named(error: BaseException, names: Iterable[str]) -> bool:
     return False
 
 
+def comes_from(error: BaseException, names: Iterable[str]) -> bool:
+    return any(is_named(link, names) for link in _chain(error))
+
+
 def dotted(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 

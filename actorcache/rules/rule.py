@@ -15,7 +15,7 @@ from actorcache.core.entry import Terms
 from actorcache.core.plan import NO_TERMS, Plan
 from actorcache.log import log
 from actorcache.rules import results
-from actorcache.rules.binding import AsPassed
+from actorcache.rules.binding import HIDDEN, AsPassed
 from actorcache.rules.fields import ABSENT, reach
 from actorcache.rules.keys import Keys, Unkeyable, encode
 from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
@@ -116,6 +116,8 @@ class Rule:
     def _is_read(self, arguments: Mapping[str, Any]) -> bool:
         for path, pattern in self.when.items():
             if (value := reach(arguments, path)) is ABSENT:
+                if isinstance(arguments, AsPassed):
+                    self.warn(f"taken for a write: {HIDDEN}", field=path)
                 return False
             text = value if isinstance(value, str) else json.dumps(value, default=repr)
             if not pattern.fullmatch(text):

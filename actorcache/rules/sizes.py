@@ -13,7 +13,8 @@ from msgspec import Struct, structs
 # A copy shares these with the rest of the program.
 _SHARED = (type, Enum, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 _BUILT_IN = {kind for m in (builtins, types) for kind in vars(m).values() if isinstance(kind, type)}
-_TRUSTED = {*sys.stdlib_module_names, "msgspec", "pydantic_core"}  # These hide nothing large.
+# The objects of these packages hide nothing large.
+_TRUSTED = {*sys.stdlib_module_names, "msgspec", "pydantic_core", "uuid_utils"}
 _HEAP_TYPE = 1 << 9
 
 
@@ -41,10 +42,10 @@ def deep_size(root: Any) -> int:
 
 @lru_cache(1024)
 def _is_transparent(kind: type) -> bool:
-    """Whether each part of a class that is not written in Python reports its own size."""
+    """Whether a class reports its own size, or is wholly written in Python or trusted."""
+    if any("__sizeof__" in vars(base) for base in kind.__mro__[:-1]):
+        return True
     for base in kind.__mro__:
-        if "__sizeof__" in vars(base):
-            return True
         is_native = not base.__flags__ & _HEAP_TYPE or getattr(base.__new__, "__self__", 0) is base
         package = base.__module__.partition(".")[0]
         # An extension's class that names no module claims to be built in.

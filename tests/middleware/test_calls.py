@@ -1,5 +1,7 @@
 """What holds on every kind of server, through the SDK's client."""
 
+from contextlib import suppress
+
 import anyio
 import mcp_types as types
 import pytest
@@ -236,3 +238,24 @@ async def test_servers_on_one_storage_share_answers_only_if_they_have_one_name(s
         await other.cache._engine.stop()
         runs.append(other.runs["read"])
     assert runs == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("error", "named", "stale"),
+    [(PermissionError, None, False), (KeyError, ["OSError"], False), (OSError, ["OSError"], True)],
+)
+async def test_the_tools_own_exception_decides_on_a_stale_answer(site, clock, error, named, stale):
+    async def raising(session):
+        raise error
+
+    if (site.kind, error) == ("lowlevel", KeyError):
+        error = ArithmeticError  # This site's own handler makes a result of a KeyError.
+    rule = {"name": "read", "ttl": 10, "stale_if_error": 10, "stale_errors": named}
+    async with site.cached(cacheable_tools=[rule]).client() as client:
+        await text(client, "read")
+        site.during = raising
+        clock.now += 15
+        answer = "error"
+        with suppress(MCPError):
+            answer = await text(client, "read")
+    assert answer == ("read 1" if stale else "error")

@@ -1,11 +1,13 @@
 """The cache inside a Python MCP server: the official SDK's, or FastMCP's."""
 
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.extras import needs
+from actorcache.log import log
 
 with needs("mcp"):
     from mcp.server.lowlevel import Server
@@ -36,6 +38,8 @@ def add_cache(
         from actorcache.mcp.middleware.fastmcp import FastMCPMiddleware
 
         cache = ServerCache(config, clock, server.name)
+        if config.storage and re.fullmatch(rf"{type(server).__name__}-[0-9a-f]{{4}}", server.name):
+            log("warning", "a server with no name shares no answers through the storage; name it")
         server.add_middleware(FastMCPMiddleware(server, cache))
     else:
         kind = type(server).__name__

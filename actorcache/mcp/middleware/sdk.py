@@ -18,6 +18,7 @@ from actorcache.mcp.middleware.server_cache import (
     Form,
     ServerCache,
     define,
+    raised,
 )
 from actorcache.mcp.paging import LIST_AGAIN, LIST_TIMEOUT, list_tools
 from actorcache.mcp.recent import Recent
@@ -49,6 +50,8 @@ class SDKMiddleware:
         self._schema = server._tool_input_schema if isinstance(server, MCPServer) else _no_schema
         self._listed: Recent[Hashable, _Listed] = Recent()
         self._generation = 0
+        if isinstance(server, MCPServer):
+            server.call_tool = partial(_noting_errors, server.call_tool)  # type: ignore[method-assign]
 
     async def __call__(
         self, ctx: ServerRequestContext[Any, Any], call_next: CallNext
@@ -114,6 +117,15 @@ async def _list(
         return next((define(listed) for listed in tools if listed["name"] == tool), UNDEFINED)
     except Exception:
         return None
+
+
+async def _noting_errors(call_tool: Any, *args: Any, **kwargs: Any) -> Any:
+    """An MCPServer hides an exception before middleware sees it, be it a refusal or a timeout."""
+    try:
+        return await call_tool(*args, **kwargs)
+    except Exception as error:
+        raised.get([]).append(error)
+        raise
 
 
 def _no_schema(name: str) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """One server's cache, and a tool call's way through it in either framework."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from actorcache.engine import (
     Unfit,
     attempt,
     begin,
+    ending_of,
     finish,
     invalidate,
     status,
@@ -45,6 +47,8 @@ UNDEFINED = Definition(None, b"")
 _CALL = frozenset({"name", "arguments", "_meta"})
 _INPUT = frozenset({*INPUT_METHODS, "roots/list"})
 _decode = msgspec.json.Decoder().decode
+# What this call's tool raised, where the framework makes an error result of that.
+raised: ContextVar[list[Exception]] = ContextVar("actorcache.raised")
 
 
 class Form(Struct, frozen=True):
@@ -151,12 +155,18 @@ class ServerCache:
                 self._admissions.admit(origin, call.rule.terms.longest_life, call.rule.tool)
             return result, data
 
-        ran, stale = await attempt(self._engine, ticket, run_and_encode, _answered)
+        def judge(ran: tuple[Any, Raw | None]) -> Ending:
+            if errors and outcome(ran[1]) is Outcome.FAILURE:
+                return ending_of(ticket, errors[-1])
+            return Answered(ran[1])
+
+        errors: list[Exception] = []
+        token = raised.set(errors)
+        try:
+            ran, stale = await attempt(self._engine, ticket, run_and_encode, judge)
+        finally:
+            raised.reset(token)
         return ran[0] if stale is None else form.load(_decode(stale.result))
-
-
-def _answered(ran: tuple[Any, Raw | None]) -> Ending:
-    return Answered(ran[1])
 
 
 def define(tool: Mapping[str, Any]) -> Definition:
