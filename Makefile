@@ -1,5 +1,5 @@
 # Each target sets up what it needs. The machine must have Python 3.11 or later, git and Node.
-# Without redis-server on PATH, the tests of Redis are skipped.
+# Without redis-server on PATH, the tests of Redis are skipped; without chromium, that of a browser.
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= $(VENV)-demo
@@ -18,7 +18,7 @@ demo: $(DEMO_VENV)/.installed
 	PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" actorcache call git_log repo_path=. max_count:=3 \
 		--repeat 5 --read-only -- mcp-server-git --repository .
 
-test: $(VENV)/.installed-test node_modules/.installed
+test: $(VENV)/.installed-test $(VENV)/sqlite-server/.installed node_modules/.installed
 	$(RUNNER) -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 coverage: $(VENV)/.installed-test
@@ -44,6 +44,12 @@ $(VENV)/.installed-test $(VENV)/.installed-lint: $(VENV)/.installed-%: pyproject
 
 $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 	$(DEMO_VENV)/bin/python $(INSTALL) --editable . mcp-server-git
+	@touch $@
+
+# The SQLite server needs an older MCP SDK than the tests do, so it has an environment of its own.
+$(VENV)/sqlite-server/.installed: | $(VENV)/bin/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) mcp-server-sqlite 'mcp<2'
 	@touch $@
 
 node_modules/.installed: package.json

@@ -1,31 +1,35 @@
 # actorcache proxy --config examples/filesystem.yaml -- mcp-server-filesystem /path/to/folder
 #
-# Unseen until the TTL ends:
-# - Whatever an editor, a shell, git or another server does to files, links or permissions.
-# - A write through a symlink whose path on disk mixes composed and decomposed accents, if a call
-#   spells them otherwise. The server follows such a link; the tag does not.
-#
-# A file's contents are stored only if its path is absolute or starts with `~`.
+# Each read checks its files with `depends_on`, so it shows what an editor or a shell has changed.
+# It is stored only if its path is absolute or starts with `~`. The tags free outdated entries early.
 ttl: 30s
 
 cacheable_tools:
   - name: read_file
+    depends_on: ["{path}"]
     tags: ["file:{path|path}"]
   - name: read_text_file
+    depends_on: ["{path}"]
     tags: ["file:{path|path}"]
   - name: read_media_file
+    depends_on: ["{path}"]
     tags: ["file:{path|path}"]
   # It succeeds even if a file can't be read, and the reason it gives depends on the parents.
   - name: read_multiple_files
+    depends_on: ["{paths}"]
     tags: ["file:{paths|path}", names]
   # A tag can't name a file's folders, so all listings share one.
   - name: list_directory
+    depends_on: ["{path}"]
     tags: [names]
   - name: directory_tree
+    depends_on: ["{path}/**"]
     tags: [names]
-  - name: search_files # It matches names, never contents.
+  - name: search_files
+    depends_on: ["{path}/**"]
     tags: [names]
   - name: list_directory_with_sizes
+    depends_on: ["{path}"]
     tags: [names, sizes]
   - name: get_file_info # It has the access time, which a read changes.
     ttl: 0

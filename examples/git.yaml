@@ -1,36 +1,32 @@
 # actorcache proxy --config examples/git.yaml -- mcp-server-git --repository /path/to/repository
 #
-# Unseen until the TTL ends:
-# - Files changed by an editor, a build or another MCP server. An agent that edits files and then
-#   asks for a diff should have `ttl: 0` on git_status, git_diff and git_diff_unstaged.
-# - git run anywhere else: a commit in a shell, a fetch, a change of config.
-# - The clock, which moves a date such as "2 hours ago" in git_log.
+# The two reads have no `depends_on` of their own, so they take the git profile's check of the
+# repository's references. A commit or a checkout in a shell is then seen at once. That check needs
+# a server on this machine: for one in a container, such a change shows only when the TTL ends.
 ttl: 10s
 
-# No tag names the repository: worktrees share branches, and a submodule shows in its parent.
 cacheable_tools:
-  - name: git_diff_unstaged
-    tags: [index]
-  # A new branch can be the upstream, give an unborn HEAD its commit, or hide a revision's name.
-  - name: git_status
-    tags: [index, branches]
-  - name: git_diff_staged
-    tags: [index, branches]
-  - name: git_diff
-    tags: [index, branches]
-  - name: git_show # The revision ":notes.txt" is the staged file.
-    tags: [index, branches]
-  - name: git_branch
-    tags: [branches]
   - name: git_log
+  - name: git_show
+  # Any editor changes these, and nothing cheap can tell.
+  - name: git_status
+    ttl: 0
+  - name: git_diff_unstaged
+    ttl: 0
+  - name: git_diff_staged
+    ttl: 0
+  - name: git_diff
+    ttl: 0
+  - name: git_branch
+    ttl: 0
 
 writing_tools:
   - name: git_add
-    invalidates: [index]
+    invalidates: ["tool:git_show"] # The revision ":notes.txt" is the staged file.
   - name: git_reset
-    invalidates: [index]
+    invalidates: ["tool:git_show"]
   - name: git_create_branch
-    invalidates: [branches]
+    invalidates: ["tool:git_show"] # A new branch can hide a revision's name.
   # These drop everything: they move HEAD and run hooks.
   - name: git_commit
   - name: git_checkout

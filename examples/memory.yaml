@@ -1,7 +1,8 @@
 # actorcache proxy --config examples/memory.yaml -- mcp-server-memory
 #
-# Unseen until the TTL ends: edits to the file at MEMORY_FILE_PATH, and writes by another server
-# that uses it. Each client starts its own server, so two open clients are such a case.
+# The reads take the memory profile's check of the graph's file, so they show what another client's
+# server has written. Any write changes that file. If this server is the only writer, add
+# `profiles: false`: the tags below then keep all that a write has left alone.
 ttl: 5m
 
 # An answer has entities and every relation that touches one. `linked` names those relations' ends,

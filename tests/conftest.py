@@ -43,9 +43,10 @@ class Tool:
 
 @contextmanager
 def own_runtime_dir():
-    """Where proxies put their sockets. pytest's folders have names too long for a socket's."""
+    """Where proxies put their sockets and storage. pytest's folders' names are too long for it."""
     with TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACTORCACHE_RUNTIME_DIR", folder)
+        patch.setenv("XDG_CACHE_HOME", f"{folder}/cache")
         yield Path(folder)
 
 

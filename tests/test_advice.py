@@ -49,7 +49,8 @@ def trade(shop):
     for n in range(12):
         for user, amount in balance.items():
             shop.call("get_user", {"user_id": user}, {"balance": amount})
-        shop.call("total", {}, sum(balance.values()))
+        for _ in range(1 + (n == 0)):
+            shop.call("total", {}, sum(balance.values()))
         shop.call("colours", {}, ["red"])
         balance[owner := list(balance)[n % 4]] += 1
         shop.call("pay", {"order": f"o{n}"}, {"owner": owner}, hint=False)
@@ -61,7 +62,7 @@ def test_a_write_gets_tags_for_what_it_names_and_drops_what_else_it_changed(shop
     assert writes == {"pay": ("user_id:{result.owner}", "tool:total")}
     assert reads["get_user"].tags == ("user_id:{user_id}",)
     assert reads["colours"].ttl_seconds is None and "untested" in shop.text
-    assert "44 hits, 0 stale" in shop.text and "every write: 0 hits" in shop.text
+    assert "45 hits, 0 stale" in shop.text and "every write: 1 hits" in shop.text
 
 
 def test_thin_evidence_keeps_the_flush(shop):
@@ -78,9 +79,64 @@ def test_thin_evidence_keeps_the_flush(shop):
 def test_a_ttl_comes_from_how_long_answers_lasted_and_a_clock_gets_none(shop):
     for n in range(500):
         shop.call("clock", {}, n)
-        shop.call("weather", {}, n // 100)
+        if n % 30 == 0:
+            shop.call("weather", {}, n // 120)
     reads, _ = shop.advise()
-    assert (reads["clock"].ttl_seconds, reads["weather"].ttl_seconds) == (0, 50)
+    assert (reads["clock"].ttl_seconds, reads["weather"].ttl_seconds) == (0, 23)
+
+
+def test_no_rule_is_advised_that_a_replay_of_its_own_log_refutes(shop):
+    for n in range(500):
+        shop.call("weather", {}, n // 101)
+    assert shop.advise()[0]["weather"].ttl_seconds == 0
+    assert "0 hits, 0 stale" in shop.text and "gave stale answers" in shop.text
+    assert "Something else changes this data" in shop.text and "clock" not in shop.text
+
+
+def test_an_answer_that_differs_at_every_repeat_is_never_stored_though_writes_came_between(shop):
+    for n in range(6):
+        shop.call("clock", {}, n), shop.call("pay", {}, "ok", hint=False)
+    assert shop.advise()[0]["clock"].ttl_seconds == 0
+
+
+def test_a_read_of_a_file_that_was_edited_outside_depends_on_it(shop, tmp_path):
+    for n in range(1, 4):
+        (file := tmp_path / "notes").write_text("x" * n)
+        for _ in range(2):
+            shop.call("cat", {"path": str(file)}, n)
+            shop.call("get", {"path": "/api/users"}, 1)
+    reads, _ = shop.advise()
+    assert (reads["cat"].depends_on, reads["cat"].ttl_seconds) == (("{path}",), None)
+    assert reads["get"].depends_on is None
+    assert "8 hits, 0 stale" in shop.text and "together with their files: 2" in shop.text
+
+
+def test_a_log_without_states_only_suggests_what_a_read_depends_on(shop):
+    for n in range(12):
+        shop.call("cat", {"path": "/notes"}, n // 4), shop.call("colours", {}, 1)
+    lines = [json.loads(line) for line in shop.log.read_text().splitlines()]
+    older = [{k: v for k, v in line.items() if k not in ("run", "states")} for line in lines]
+    shop.log.write_text("".join(json.dumps(line, separators=",:") + "\n" for line in older))
+    cat = shop.advise()[0]["cat"]
+    assert (cat.depends_on, cat.ttl_seconds) == (("{path}",), 0)
+    assert "does not show restarts" in shop.text
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_storage_is_advised_for_repeats_across_restarts(shop, restarts):
+    for _ in range(3):
+        shop.call("colours", {}, 1)
+        if restarts:
+            shop.recorder.close()
+            shop.recorder = observations.Recorder(shop.log, lambda: shop.now)
+    shop.advise()
+    assert ("\nstorage: " in shop.text) == restarts
+
+
+def test_for_a_server_with_no_hints_the_advice_says_how_to_name_the_reads(shop):
+    shop.call("list_tables", {}, [], hint=None)
+    shop.advise()
+    assert "count as writes: list_tables" in shop.text and "advise --cache NAME" in shop.text
 
 
 def test_only_marked_or_named_tools_are_proposed_whatever_their_names(shop):
@@ -98,7 +154,7 @@ def test_an_id_that_a_write_has_just_made_is_no_tag_and_paths_get_their_filter(s
         shop.call("cat", {"path": f"/{n}"}, "old")
         shop.call("save", {"path": f"/x/../{n}"}, {"path": f"/{n}"}, hint=False)
         shop.call("save", {"path": f"/{n}"}, None, hint=False)
-        shop.call("cat", {"path": f"/{n}"}, "new")
+        shop.call("cat", {"path": f"/{n}"}, "new"), shop.call("cat", {"path": f"/{n}"}, "new")
     assert shop.advise()[1] == {"create": None, "save": ("path:{path|path}",)}
 
 
@@ -144,4 +200,4 @@ def test_a_foreign_newer_or_damaged_log_is_named_and_left_alone(shop, tmp_path):
 
 def test_a_log_of_format_1_still_gives_its_advice():
     text = advise(Path(__file__).parent / "fixtures" / "observations-1.log").stdout
-    assert 'invalidates: ["user_id:{result.owner}", "tool:total"]' in text
+    assert 'invalidates: ["user_id:{result.owner}"]' in text and "44 hits, 0 stale" in text

@@ -537,3 +537,18 @@ async def test_an_empty_cursor_is_followed_and_one_that_repeats_is_not():
         return {"tools": [params.get("cursor")], "nextCursor": following[params.get("cursor")]}
 
     assert await paging.list_tools(ask) == [None, "", "a"]
+
+
+@pytest.mark.parametrize("line", ['{"id":99,"level":"info"}', '{"id":"x","error":"a","ms":NaN}'])
+async def test_a_log_line_with_an_id_is_relayed_and_no_more(start, line):
+    proxy = await start()
+    await proxy.call("read", "old")
+    await proxy.say(line)
+    assert proxy.client.pop()["id"] and await proxy.call("read", "new") == "old"
+
+
+async def test_a_name_that_is_none_of_the_servers_tools_is_warned_of_once(start, capsys):
+    proxy = await start(cacheable_tools=["read_qeury"], writing_tools=[])
+    for _ in range(2):
+        await proxy.ask("tools/list", {"tools": [{"name": "read_query"}]})
+    assert capsys.readouterr().err.count("did you mean 'read_query'?") == 1

@@ -11,7 +11,7 @@ import anyio
 import pytest
 from rich.console import Console
 
-from actorcache.cli.stats import Proxy, Screen
+from actorcache.cli.screen import Proxy, Screen
 from actorcache.control import client, protocol, sockets
 from actorcache.control.server import label as label_of
 from actorcache.control.server import offered

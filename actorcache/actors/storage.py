@@ -8,6 +8,7 @@ It sends all that has gathered in one exchange, and tells the owner what came ba
 3. While the storage is down, nobody waits for it.
 """
 
+from collections.abc import Callable
 from hashlib import sha256
 from math import inf
 from os import urandom
@@ -19,13 +20,13 @@ from actorcache.actors import messages as m
 from actorcache.actors.owner import Owner
 from actorcache.actors.signals import signal_on
 from actorcache.clock import Clock
-from actorcache.config import Config
 from actorcache.core.drops import EVERYTHING, NOTHING, DropLog
 from actorcache.core.entry import Entry
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.plan import Fetched, Join, Plan
 from actorcache.core.progress import Progress, Stage
 from actorcache.log import log
+from actorcache.rules.rulebook import Rules
 from actorcache.storage import formats
 from actorcache.storage.backend import (
     DEADLINE,
@@ -58,12 +59,13 @@ class StorageActor:
     """It lives on the owner's loop, so it may read the state between the owner's turns."""
 
     def __init__(
-        self, backend: Backend, place: Place, config: Config, owner: Owner, clock: Clock
+        self, backend: Backend, place: Place, rules: Callable[[], Rules], owner: Owner, clock: Clock
     ) -> None:
+        config = rules().config
         self._backend, self._config, self._owner, self._clock = backend, config, owner, clock
         self._realm = formats.digest(config.storage_namespace, *place.upstream)
         self._partition = place.partition.encode()
-        self._rules = formats.rules_digest(config)
+        self._current_rules = rules
         self._worker = urandom(8).hex()
         self._generation, self._head = "", 0
         self._journal = DropLog()  # By the storage's own positions, to judge others' leases.
@@ -86,6 +88,10 @@ class StorageActor:
         self._renew_at = self._sweep_at = 0.0
         self._work = signal_on(self._owner.loop)
         self._scope = anyio.CancelScope()
+
+    @property
+    def _rules(self) -> str:
+        return formats.rules_digest(self._current_rules())
 
     def accept(self, box: Outbox) -> None:
         """Called by the owner, so it only takes note."""
@@ -321,4 +327,5 @@ class StorageActor:
         self._owner.send(m.Fetch(call, fetched))
 
     def _key(self, read: Plan | Entry) -> str:
-        return sha256(self._partition + read.terms.rule + read.key).hexdigest()[:48]
+        partition = b"" if read.terms.portable else self._partition
+        return sha256(partition + read.terms.rule + read.key).hexdigest()[:48]

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from actorcache.advice.evidence import Read, Repeat, Spans, Write, fields_of, is_result
-from actorcache.advice.observations import Observation
+from actorcache.advice.files import Files
+from actorcache.advice.observations import PROFILE, Observation
 from actorcache.config.templates import is_glob
 
 ENOUGH = 3  # Observations that make a pattern.
@@ -21,12 +22,17 @@ class Item:
     rule: dict[str, Any]
     reasons: list[str]
 
+    def refuse(self, reason: str) -> None:
+        self.rule["ttl_seconds"] = 0
+        self.reasons.append(f"Never stored: {reason}")
+
 
 @dataclass
 class Advice:
     reads: list[Item] = field(default_factory=list)
     writes: list[Item] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    calls: list[Observation] = field(default_factory=list)  # As its rules would key them.
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -72,12 +78,20 @@ def advise(calls: Sequence[Observation], named: Sequence[str] = ()) -> Advice:
     }
     writes = [Write(name, group) for name, group in sorted(by_tool.items()) if name not in safe]
     any_write = Spans(call for write in writes for call in write.calls)
-    reads = [Read.study(name, by_tool[name], any_write) for name in safe if _is_plain(name)]
+    files = {name: Files.study(by_tool[name]) for name in safe}
+    reads = [
+        Read.study(name, [*map(files[name].apply, by_tool[name])], any_write)
+        for name in safe
+        if _is_plain(name)
+    ]
     reads.sort(key=lambda read: (-_at_stake(read), read.name))
 
     advice, items = Advice(), {}
+    advice.calls = [files[c.tool].apply(c) if c.tool in files else c for c in calls]
+    advice.notes += _unmarked(writes)
     for read in reads:
         advice.reads.append(item := _read_item(read))
+        _add_files(item, read, files[read.name])
         if item.rule.get("ttl_seconds") != 0:
             items[read] = item
     links = {read: _links(read, writes) for read in items}
@@ -112,20 +126,59 @@ def _read_item(read: Read) -> Item:
     if not repeats:
         return Item(rule | {"ttl_seconds": 0}, [f"Not stored: none of {calls} calls was a repeat."])
     reasons = [f"{repeats} of {calls} calls were repeats; {_at_stake(read):.3g} s at stake."]
-    if not read.lifetimes:
+    item = Item(rule, reasons)
+    if read.calls[-1].volatile:
+        item.refuse("the server's profile knows that it changes with no write.")
+    elif all(repeat.changed for repeat in read.repeats):
+        item.refuse("its answer differed at every repeat.")
+    elif not read.lifetimes:
         reasons.append(
-            "Default TTL, untested: no answer was seen to change without a write "
-            f"(the longest watched stayed the same for {read.longest_unchanged:.3g} s)."
+            "Default TTL, untested: each change of an answer came after a write "
+            if any(repeat.changed for repeat in read.repeats)
+            else "Default TTL, untested: no answer was seen to change without a cause "
         )
-        return Item(rule, reasons)
-    # With a quarter of a short life, few hits fall after a change.
-    life = sorted(read.lifetimes)[len(read.lifetimes) // 4]
-    ttl = int(float(f"{life / 4:.2g}"))
-    reasons.append(
-        f"Changes with no write: {len(read.lifetimes)}; a short-lived answer lasted {life:.3g} s. "
-        + ("The TTL is a quarter of that." if ttl else "Like a clock, it is never stored.")
-    )
-    return Item(rule | {"ttl_seconds": ttl}, reasons)
+        reasons[-1] += f"(the longest watched stayed the same for {read.longest_unchanged:.3g} s)."
+    else:
+        # With a quarter of a short life, few hits fall after a change.
+        life = sorted(read.lifetimes)[len(read.lifetimes) // 4]
+        reasons.append(
+            f"Answers that changed with no write through the proxy: {len(read.lifetimes)}. "
+            "Something else changes this data, such as an editor, another program or time."
+        )
+        if ttl := int(float(f"{life / 4:.2g}")):
+            rule["ttl_seconds"] = ttl
+            reasons.append(
+                f"The TTL is a quarter of {life:.3g} s, which a short-lived answer lasted."
+            )
+        else:
+            item.refuse("some answers were not seen to last even for seconds.")
+    return item
+
+
+def _add_files(item: Item, read: Read, files: Files) -> None:
+    if files.explained:
+        item.reasons.append(f"Answers that changed together with their files: {files.explained}.")
+    if files.checked == [PROFILE]:
+        item.reasons.append("The server's profile checks what this depends on.")
+    elif files.checked:
+        item.rule["depends_on"] = [f"{{{name}}}" for name in files.checked]
+    elif files.unchecked and read.lifetimes:
+        item.rule["depends_on"] = [f"{{{name}}}" for name in files.unchecked]
+        item.refuse(
+            "this log has no states of files. If the answer comes from these paths alone, remove "
+            "ttl_seconds; to find out, record again."
+        )
+
+
+def _unmarked(writes: list[Write]) -> list[str]:
+    """A tool with no mark at all is taken for a write, though it may only read."""
+    names = [write.name for write in writes if write.calls[-1].read_only is None]
+    if not names:
+        return []
+    return [
+        f"The server does not mark these tools, so they count as writes: {', '.join(names)}.",
+        "Name each that only reads, and ask again: actorcache advise --cache NAME LOG",
+    ]
 
 
 def _links(read: Read, writes: list[Write]) -> list[Link]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +19,9 @@ from actorcache.engine import Answered, CallEvent, Cancelled, Engine, NeverRan, 
 from actorcache.log import log
 from actorcache.rules import results
 from actorcache.rules.keys import encode
+from actorcache.rules.profile import Known, Profile
 from actorcache.rules.tags import texts
+from actorcache.rules.validators import Locate, locator, paths_among, state_of
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20
@@ -28,6 +31,8 @@ MAX_VALUES = 32  # Of one field.
 _START = b'{"actorcache_observation":'
 # A key that does not look like a field's name is data, such as an id, and is left out.
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z_-]{0,39}\d?")
+
+PROFILE = "(profile)"
 
 Fields = dict[str, list[str]]
 
@@ -44,6 +49,10 @@ class Observation(Struct, kw_only=True):
     answer: str
     arguments: Fields
     result: Fields
+    # Earlier releases wrote none of these.
+    run: str = ""  # It differs after each start of a proxy.
+    states: dict[str, str] | None = None  # Of the files that each argument, or `PROFILE`, names.
+    volatile: bool = False  # The server's profile says that it must not be cached.
 
     @property
     def end(self) -> float:
@@ -58,7 +67,7 @@ class Recorder:
     """Appends to a log, which several proxies may share. Its salt is in a file beside it."""
 
     def __init__(self, path: Path, wall_clock: Callable[[], float] = time.time) -> None:
-        self.clock = wall_clock
+        self.clock, self._run = wall_clock, os.urandom(4).hex()
         try:
             self._fd: int | None = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
             if not _START.startswith(os.pread(self._fd, len(_START), 0)):
@@ -74,9 +83,9 @@ class Recorder:
             self._fd = None
 
     def listen_to(self, engine: Engine) -> None:
-        engine.listeners.append(partial(self._heard, engine.place))
+        engine.listeners.append(partial(self._heard, engine))
 
-    def _heard(self, place: Any, event: CallEvent) -> None:
+    def _heard(self, engine: Engine, event: CallEvent) -> None:
         rule, caller, ending = event.call.rule, event.call.caller, event.ending
         if isinstance(caller, Origin) and not isinstance(ending, NeverRan):
             self.record(
@@ -84,10 +93,11 @@ class Recorder:
                 rule.hint,
                 rule.read is not None and not rule.when,
                 self.clock() - event.duration,
-                [place, caller.credentials, caller.variant],
+                [engine.place, caller.credentials, caller.variant],
                 dict(event.call.arguments),
                 ending.result if isinstance(ending, Answered) else None,
                 unknown=isinstance(ending, Unknown | Cancelled),
+                profile=engine.rules.profile,
             )
 
     def record(
@@ -101,6 +111,7 @@ class Recorder:
         result: Any,
         *,
         unknown: bool = False,
+        profile: Profile | None = None,
     ) -> None:
         """`result` is None for an error. Nothing here fails a call."""
         if self._fd is None:
@@ -108,6 +119,7 @@ class Recorder:
         try:
             answered = result is not None and results.outcome(result) is results.Outcome.ANSWER
             fields: Fields = {}
+            known = profile.reads.get(tool) if profile and profile.is_here else None
             for source in reversed(results.sources(result)[:-1] if answered else []):
                 fields |= self._fields(source)
             observation = Observation(
@@ -121,6 +133,9 @@ class Recorder:
                 answer=self._digest(encode((results.essence(result),))) if answered else "",
                 arguments=self._fields(arguments),
                 result=fields,
+                run=self._run,
+                states=self._states(arguments, known) if answered else {},
+                volatile=profile is not None and tool not in profile.reads,
             )
             line = msgspec.json.encode(observation) + b"\n"
             if os.fstat(self._fd).st_size + len(line) > MAX_BYTES:
@@ -131,6 +146,23 @@ class Recorder:
             self.close()
         except (ValueError, RecursionError):
             log("warning", "a call was too deeply nested to record", tool=tool[:200])
+
+    def _states(self, arguments: dict[str, Any], known: Known | None) -> dict[str, str]:
+        """What `depends_on` would see. A state that it could not trust equals no other."""
+        locators: dict[str, Locate] = {}
+        if known is not None and known.locate is not None:
+            locators[PROFILE] = known.locate
+        else:
+            for path, leaf in islice(_leaves(arguments, ()), MAX_FIELDS):
+                if paths_among({path: leaf}):
+                    locators[path] = locator([f"{{{path}}}"])
+        states = {}
+        for name, locate in locators.items():
+            try:
+                states[name] = self._digest(state_of(locate(arguments), settled=False))
+            except Exception:
+                states[name] = os.urandom(8).hex()
+        return states
 
     def _digest(self, data: bytes) -> str:
         return blake2b(data, digest_size=8, key=self._salt).hexdigest()

@@ -3,28 +3,35 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from actorcache.advice.advisor import Advice, Item
 from actorcache.advice.observations import Observation
 from actorcache.cache import ToolCache
 from actorcache.config import Config
 from actorcache.engine import Hit
+from actorcache.storage.usage import default_storage
 
 
-async def replay(calls: Sequence[Observation], config: Config) -> Counter[str]:
-    """A hit is stale if the tool's recorded answer to that very call was another."""
+async def replay(calls: Sequence[Observation], settings: dict[str, Any]) -> Counter[str]:
+    """A hit is stale if the tool's recorded answer to that very call was another.
+
+    The files are not here to be checked, but their recorded state is in each call's key.
+    """
     counts: Counter[str] = Counter()
-    now = 0.0
+    reads = [{**read, "depends_on": None} for read in settings["cacheable_tools"]]
+    config, now = Config(**settings | {"cacheable_tools": reads}), 0.0
     async with ToolCache(config, clock=lambda: now) as cache:
         for call in calls:
             now = call.end
             arguments = {**call.arguments, "(key)": call.key}
             found = await cache.lookup(call.tool, arguments, read_only_hint=call.read_only)
             if isinstance(found, Hit):
-                counts["hits"] += 1
-                counts["stale"] += (
-                    call.outcome == "answer" and found.result["answer"] != call.answer
-                )
+                stale = call.outcome == "answer" and found.result["answer"] != call.answer
+                counts.update({"hits": 1, "stale": stale, f"stale {call.tool}": stale})
                 counts["milliseconds"] += round(call.seconds * 1000)
             elif call.outcome == "answer":
                 await cache.store(found, {"structuredContent": call.result, "answer": call.answer})
@@ -33,10 +40,16 @@ async def replay(calls: Sequence[Observation], config: Config) -> Counter[str]:
     return counts
 
 
-async def report(calls: Sequence[Observation], advice: Advice) -> list[str]:
+async def report(advice: Advice) -> list[str]:
     """The lines of the file. They may hold any character that a tool's name does."""
-    counts = await replay(calls, Config(**advice.settings()))
-    flushing = await replay(calls, Config(**advice.settings() | {"writing_tools": []}))
+    calls = advice.calls
+    while (counts := await replay(calls, advice.settings()))["stale"]:
+        for item in advice.reads:
+            if stale := counts[f"stale {item.rule['name']}"]:
+                item.refuse(f"with that rule, a replay of this log gave stale answers: {stale}.")
+    flushing = await replay(calls, advice.settings() | {"writing_tools": []})
+    apart = [replace(call, key=call.key + call.run) for call in calls]
+    across_runs = counts["hits"] - (await replay(apart, advice.settings()))["hits"]
     notes = [
         f"Advice from {len(calls)} calls. Replayed under it, they give {counts['hits']} hits, "
         f"{counts['stale']} stale, and save {counts['milliseconds'] / 1000:.3g} s.",
@@ -46,8 +59,18 @@ async def report(calls: Sequence[Observation], advice: Advice) -> list[str]:
         *advice.notes,
     ]
     lines = [f"# {note}" for note in notes]
+    if across_runs:
+        lines += [f"# Hits that need a storage, since a restart came between: {across_runs}."]
+        lines += [f"storage: {json.dumps(_from_home(default_storage()), ensure_ascii=False)}"]
+    elif counts["hits"] and not all(call.run for call in calls):
+        lines += ["# This log does not show restarts. A repeat after one hits only with a storage."]
     lines += ["unlisted_tools: flush", *_section("cacheable_tools", advice.reads)]
     return [*lines, *_section("writing_tools", advice.writes)]
+
+
+def _from_home(path: Path) -> str:
+    home = Path.home()
+    return f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path)
 
 
 def _section(key: str, items: list[Item]) -> Iterator[str]:

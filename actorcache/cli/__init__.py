@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs only when it runs."""
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,13 +18,33 @@ app = typer.Typer(
 app.command(options_metavar="[OPTIONS] -- COMMAND...")(proxy.proxy)
 app.command(epilog="End with the server's command: -- COMMAND...")(call.call)
 app.command(options_metavar="[OPTIONS] -- COMMAND...")(catalog.catalog)
-app.command()(check.check)
+app.command(epilog="To check it against a server, end with: -- COMMAND...")(check.check)
 app.command()(stats.stats)
 app.command()(clear.clear)
 app.command()(advise.advise)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"actorcache {version('actorcache')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
     cut = words.index("--") if "--" in words else len(words)
     app(words[:cut], prog_name="actorcache", obj=words[cut + 1 :])

@@ -26,7 +26,7 @@ def advise(
             fail(f"{log} has no calls yet; use your agent through the proxy first", 1)
         if damaged:
             say(f"warning: skipped {damaged} damaged lines of {log}")
-        for line in anyio.run(report, calls, advisor.advise(calls, cache or ())):
+        for line in anyio.run(report, advisor.advise(calls, cache or ())):
             print(printable(line))  # Its escapes mean the same in a quoted YAML string.
     except (observations.LogError, ConfigError) as error:
         fail(str(error))

@@ -28,22 +28,29 @@ def call(
     storage: options.Storage = None,
     observe: options.Observe = None,
     loop: options.EventLoop = options.Loop.asyncio,
+    auto: options.Auto = False,
 ) -> None:
     """Call a tool through the proxy, and show which calls hit."""
     import anyio
 
     from actorcache.cli.running import run
+    from actorcache.control import totals
+    from actorcache.control.server import label
     from actorcache.mcp.stdio.client import connect
     from actorcache.mcp.stdio.proxy import relay
 
     params = {"name": tool, "arguments": dict(map(_argument, words or ()))}
-    settings = options.load(config, cache, read_only, ttl, storage)
-    upstream = options.upstream(settings, context.obj, observe)
+    settings = options.load(config, cache, read_only, ttl, storage, auto)
+    upstream = options.upstream(settings, context.obj, observe, auto)
     engine = upstream.engine
 
     async def main() -> int:
         (requests, to_proxy), (from_proxy, responses) = os.pipe(), os.pipe()
-        async with engine.running(), anyio.create_task_group() as tasks:
+        async with (
+            engine.running(),
+            totals.kept(engine, upstream.usage, label(context.obj)),
+            anyio.create_task_group() as tasks,
+        ):
             tasks.start_soon(relay, upstream, child, requests, responses)
             async with connect(from_proxy, to_proxy) as client:
                 result = await _repeat(client, engine, params, repeat)

@@ -1,21 +1,86 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from actorcache.cli import options
-from actorcache.cli.terminal import printable, say
+from actorcache.cli.terminal import fail, printable, say
 
 if TYPE_CHECKING:
-    from actorcache.config import Config, ReadConfig, WriteConfig
+    from actorcache.config import Config, WriteConfig
+    from actorcache.rules.rule import Rule
+
+_NEVER = {
+    "not chosen": "it is not in tool_names",
+    "never stored": "its limit is 0",
+    "changes by itself": "the profile knows no cheap way to see it change",
+    "server elsewhere": "the server may see other files than the cache does",
+}
 
 
-def check(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+def check(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None,
+    cache: options.Cache = None,
+    read_only: options.ReadOnly = False,
+    ttl: options.Ttl = None,
+    auto: options.Auto = False,
+) -> None:
     """Show the rule that each tool gets, or what is wrong with a config."""
-    config = options.load(file)
+    if file is None and not context.obj:
+        fail("give a config's FILE, a server's command after '--', or both")
+    config = options.load(file, cache, read_only, ttl, None, auto)
+    mismatches = _with_server(config, context.obj, auto) if context.obj else _alone(config)
+    for warning in *_warnings(config), *mismatches:
+        say(f"warning: {warning}")
+    if mismatches:
+        raise SystemExit(1)
+
+
+def _with_server(config: "Config", command: list[str], auto: bool) -> list[str]:
+    """Show the rule of each tool that the server has. Returns what does not fit those."""
+    from actorcache.cli.running import run
+    from actorcache.mcp import mismatches
+    from actorcache.mcp.catalog import Catalog
+    from actorcache.mcp.stdio.child import GRACE
+    from actorcache.mcp.stdio.client import connect
+    from actorcache.mcp.upstream import one_server
+    from actorcache.profiles import profile_for
+    from actorcache.rules.rulebook import Rules
+
+    catalog, schemas, rules = Catalog(), dict[str, Any](), Rules(config)
+
+    async def main() -> None:
+        nonlocal rules
+        async with connect(child.stdout.fileno(), child.stdin.fileno()) as client:
+            tools = [tool for tool in await client.tools() if isinstance(tool, dict)]
+            profile = profile_for(client.server_name, child.process.pid, command)
+        catalog.learn(tools)
+        schemas.update((str(tool.get("name")), tool.get("inputSchema")) for tool in tools)
+        rules = Rules(one_server(config), profile if config.profiles else None, auto)
+        print(printable(f"server: {client.server_name}; profile: {rules.profile_name or 'none'}"))
+
+    with options.start(command) as child:
+        run(main, "asyncio")
+        child.stdin.close()
+        child.end(GRACE)
+    hints = {name: tool.read_only for name, tool in catalog.current.items()}
+    for name, hint in hints.items():
+        _show(name, _lines(rules[name, hint]))
+    return [*mismatches.in_names(rules, hints), *mismatches.in_arguments(rules, schemas)]
+
+
+def _alone(config: "Config") -> list[str]:
+    from actorcache.config.templates import is_glob
+    from actorcache.rules.rule import Rule
+    from actorcache.rules.rulebook import Rules
+
     for read in config.cacheable_tools:
-        _show(read.name, _read(read, config))
+        rule = (
+            Rule(read.name, config, read, None) if is_glob(read.name) else Rules(config)[read.name]
+        )
+        _show(read.name, _lines(rule))
     for write in config.writing_tools:
         _show(write.name, iter([f"write; drops {_dropped(write)}"]))
     marked = f"cached for {_seconds(config.ttl)}" if config.read_only else "not cached"
@@ -26,8 +91,7 @@ def check(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
         None: "drops everything in a proxy or middleware, and nothing elsewhere",
     }[config.unlisted_tools]
     _show("all other tools", iter([f"not cached; each call {unlisted}"]))
-    for warning in _warnings(config):
-        say(f"warning: {warning}")
+    return []
 
 
 def _show(name: str, lines: Iterator[str]) -> None:
@@ -36,16 +100,12 @@ def _show(name: str, lines: Iterator[str]) -> None:
         print(f"  {printable(line)}")
 
 
-def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
-    from actorcache.config.templates import is_glob
-    from actorcache.rules.rulebook import Rules
-
-    if is_glob(read.name):
-        config = config.model_copy(update={"tool_names": None})
-    rule = Rules(config)[read.name]
+def _lines(rule: "Rule") -> Iterator[str]:
+    if (read := rule.read) is None:
+        yield "not cached" if rule.write is None else f"write; drops {_dropped(rule.write)}"
+        return
     if (keys := rule.keys) is None:
-        why = "it is not in tool_names" if rule.bypass == "not chosen" else "its limit is 0"
-        yield f"read, never stored: {why}"
+        yield f"read, never stored: {_NEVER[rule.bypass]}"
     else:
         whose = "per user" if keys.by_user else "shared by all users"
         yield f"read, cached for {_seconds(rule.terms.ttl)}, {whose}"
@@ -53,6 +113,11 @@ def _read(read: "ReadConfig", config: "Config") -> Iterator[str]:
             yield "key: all arguments" + (f" but {', '.join(keys.ignored)}" if keys.ignored else "")
         else:
             yield f"key: {', '.join(keys.fields) or 'the name alone'}; other arguments are ignored"
+        if rule.is_guarded:
+            yield "guarded: served no older than its answers have lasted, and once a conversation"
+        if read.depends_on or (rule.locate and rule.known):
+            described = rule.known.described if rule.known else ""
+            yield f"depends on: {', '.join(read.depends_on or [described])}"
         if read.tags:
             yield f"tags: {', '.join(read.tags)}"
         if seconds := read.stale_while_revalidate:

@@ -30,6 +30,10 @@ Cache = Annotated[
 ReadOnly = Annotated[
     bool, typer.Option("--read-only", help="Cache each tool that its server marks read-only.")
 ]
+Auto = Annotated[
+    bool,
+    typer.Option("--auto", help="Cache what is known or seen to be safe, across conversations."),
+]
 Ttl = Annotated[
     str | None,
     typer.Option("--ttl", metavar="TTL", help="The default lifetime: seconds, or 90s, 5m, 1h."),
@@ -62,16 +66,20 @@ def load(
     read_only: bool = False,
     ttl: str | None = None,
     storage: str | None = None,
+    auto: bool = False,
 ) -> "Config":
     from actorcache.config import Config, ConfigError
+    from actorcache.storage.usage import default_storage
 
     try:
         config = Config() if file is None else Config.load(file)
         settings = config.model_dump(exclude_unset=True)
-        if read_only:
+        if read_only or auto:
             settings["read_only"] = True
         if storage is not None:
             settings["storage"] = storage
+        elif auto and config.storage is None:
+            settings["storage"] = default_storage()
         if ttl is not None:
             settings["ttl"] = _duration("--ttl", ttl)
         reads: list[dict[str, Any]] = list(settings.get("cacheable_tools", ()))
@@ -89,24 +97,31 @@ def load(
         fail(str(error))
 
 
-def upstream(config: "Config", server: list[str] | str, observe: Path | None) -> "Upstream":
+def upstream(
+    config: "Config", server: list[str] | str, observe: Path | None, auto: bool
+) -> "Upstream":
     """The cache for a server's command or URL."""
     from actorcache.advice.observations import LogError, Recorder
     from actorcache.engine import Engine
     from actorcache.extras import MissingExtra
     from actorcache.mcp.upstream import Upstream, one_server
+    from actorcache.rules.rulebook import Rules
     from actorcache.storage.place import Place
+    from actorcache.storage.usage import Usage
 
     if observe is not None:
         say(f"recording calls in {observe}; nothing is cached meanwhile")
     elif not (config.cacheable_tools or config.read_only):
-        say("nothing is chosen for caching, so this only relays; add --read-only or --cache")
-    place = Place.of_url(server) if isinstance(server, str) else Place.of_command(server)
+        say(
+            "nothing is chosen for caching, so this only relays; add --auto, --read-only or --cache"
+        )
+    place = Place.of_url(server) if isinstance(server, str) else Place.of_command(server, config)
     try:
         engine = Engine(one_server(config), place=place)
         if observe is not None:
             Recorder(observe.expanduser()).listen_to(engine)
-        return Upstream(engine, observing=observe is not None)
+        engine.rules = Rules(engine.config, auto=auto)
+        return Upstream(engine, observing=observe is not None, usage=Usage() if auto else None)
     except (MissingExtra, LogError) as error:
         fail(str(error))
 

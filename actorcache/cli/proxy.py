@@ -27,17 +27,20 @@ def proxy(
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Where to serve --url. No host means loopback."),
     ] = None,
+    auto: options.Auto = False,
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
 
     def make_upstream() -> "Upstream":
-        settings = options.load(config, cache, read_only, ttl, storage)
-        return options.upstream(settings, url or context.obj, observe)
+        settings = options.load(config, cache, read_only, ttl, storage, auto)
+        return options.upstream(settings, url or context.obj, observe, auto)
 
     if url is None and listen is None:
         _over_stdio(context.obj, make_upstream, loop)
     elif url is None or listen is None or context.obj:
         fail("give either '-- COMMAND', or both --url URL and --listen [HOST:]PORT")
+    elif auto:
+        fail("--auto follows one conversation, so it can't serve --listen; use --read-only")
     else:
         from actorcache.cli.listen import over_http
 
@@ -48,13 +51,19 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
     # The server starts while we import the rest.
     with options.start(command) as child:
         from actorcache.cli.running import run
-        from actorcache.control.server import offered
+        from actorcache.control import totals
+        from actorcache.control.server import label, offered
         from actorcache.mcp.stdio.proxy import relay
 
         upstream = make_upstream()
 
         async def main() -> None:
-            async with upstream.engine.running(), offered(upstream.engine, command, say):
+            engine = upstream.engine
+            async with (
+                engine.running(),
+                totals.kept(engine, upstream.usage, label(command)),
+                offered(engine, command, say),
+            ):
                 await relay(upstream, child)
 
         run(main, loop)

@@ -213,6 +213,8 @@ class Config(_Section):
     storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
     verify: _Share = 0.0
     read_only: bool = False
+    profiles: bool = True
+    mark_hits: bool = True
     unlisted_tools: Literal["flush", "ignore"] | None = None
     ticket_timeout: _Duration = Field(default=60.0, gt=0)
     final_errors: _Errors = ()
@@ -220,6 +222,8 @@ class Config(_Section):
     user_meta_keys: tuple[_Name, ...] = ()
     ignore_headers: tuple[_Name, ...] = ()
     ignore_meta_keys: tuple[_Name, ...] = ()
+    ignore_env: tuple[_Name, ...] = ()
+    ignore_folder: bool = False
     key_fields: KeyFields = KeyFields()
     cache_behavior: CacheBehavior = CacheBehavior()
     metrics: Metrics = Metrics()

@@ -27,6 +27,7 @@ class Reply(Struct, omit_defaults=True):
     stats: dict[str, Any] = {}
     interval: float = 0.0
     dropped: int = 0
+    profile: str = ""
 
 
 class Gone(Exception):

@@ -66,7 +66,10 @@ async def _answer(lines: Lines, engine: Engine, label: str) -> None:
         with engine.subscribe() as snapshots:
             async for snapshot in snapshots:
                 stats = snapshot.model_dump()
-                await lines.send(Reply(VERSION, label, stats=stats, interval=interval))
+                profile = engine.rules.profile_name
+                await lines.send(
+                    Reply(VERSION, label, stats=stats, interval=interval, profile=profile)
+                )
                 if request.command == "stats":
                     break
     else:

@@ -19,6 +19,7 @@ class Terms(Struct, frozen=True):
     # A digest of what else the rule says, by which a storage keeps different rules' entries apart.
     # Without one, the entry stays in this worker's memory.
     rule: bytes = b""
+    portable: bool = False  # That digest has all that matters of the folder and the environment.
 
     @property
     def longest_life(self) -> float:

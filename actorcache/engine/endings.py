@@ -137,6 +137,8 @@ def _answered(
     plan, result = read.plan, ending.result
     if (outcome := results.outcome(result)) is Outcome.FAILURE:
         return settle_read(call, read, Refused() if results.is_refusal(result) else Failed(), now)
+    if call.rule.failure and any(map(call.rule.failure.search, results.texts_of(result))):
+        return settle_read(call, read, Failed(), now)
     if outcome is not Outcome.ANSWER:
         return m.Reject(read, outcome.value), False
     if (tags := read_tags(plan, result)) is None:

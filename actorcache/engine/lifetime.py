@@ -136,7 +136,9 @@ class Engine:
         owner = Owner(State(*limits, self.has_storage, config.eviction), self.clock)
         storage = None
         if backend is not None:
-            storage = partial(StorageActor, backend, self.place, config, owner, self.clock)
+            storage = partial(
+                StorageActor, backend, self.place, lambda: self.rules, owner, self.clock
+            )
         interval = min(config.metrics.interval, config.ticket_timeout / 2)
         return Host(owner, Ticker(owner, self.metrics), interval, storage)
 

@@ -61,8 +61,7 @@ async def from_client(upstream: Upstream, side: ClientSide, message: wire.Messag
 async def from_server(upstream: Upstream, side: ServerSide[T], message: wire.Message) -> T | None:
     """Returns what the transport makes of a response."""
     if not message.method:
-        # Without an id it answers nothing. Some servers log to their output.
-        return await side.server_responded(message) if message.id else None
+        return await side.server_responded(message) if wire.is_response(message) else None
     if not message.id:
         await upstream.notified(message)
     elif message.method == "roots/list":

@@ -1,6 +1,6 @@
 """One server, as the cache knows it: its requests become calls, and its responses endings."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import anyio
@@ -23,17 +23,22 @@ from actorcache.engine import (
     invalidate,
     status,
 )
-from actorcache.mcp import advertised, paging, wire
+from actorcache.log import log
+from actorcache.mcp import advertised, mismatches, paging, wire
 from actorcache.mcp.callers import varied
 from actorcache.mcp.catalog import MAX_TOOLS, Catalog
+from actorcache.mcp.guards import Guards
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import ADVERTISED, ONE_OFF, REFRESH, TASK_METHODS, Rpc, read
 from actorcache.mcp.tasks import Tasks
+from actorcache.profiles import profile_for
 from actorcache.rules.errors import REFUSAL_CODES, sounds_like_refusal
 from actorcache.rules.keys import encode
 from actorcache.rules.results import Outcome, outcome
 from actorcache.rules.rule import Rule
+from actorcache.rules.rulebook import Rules
 from actorcache.rules.selection import exactly, select
+from actorcache.storage.usage import Usage
 
 
 def one_server(config: Config) -> Config:
@@ -47,8 +52,13 @@ class Upstream:
     It relays what that does not answer, and reports the end with `responded` or `ended`.
     """
 
-    def __init__(self, engine: Engine, *, observing: bool = False) -> None:
-        """While `observing`, every call goes to the server."""
+    def __init__(
+        self, engine: Engine, *, observing: bool = False, usage: Usage | None = None
+    ) -> None:
+        """While `observing`, every call goes to the server. `usage` is what `--auto` keeps."""
+        self.usage, self._guards = usage, None if usage is None else Guards(engine, usage)
+        self.process: tuple[int | None, Sequence[str]] = None, ()  # The server's id and command.
+        self._names_checked = False
         self.engine, self._observing, config = engine, observing, engine.config
         # With a storage, even a proxy that caches nothing has writes to tell the others of.
         self.active = bool(
@@ -105,7 +115,13 @@ class Upstream:
             rule, origin = self._rule_for(rpc, origin)
             bypass = "one-off" if one_off else ""
             call = Call(rule, rpc.arguments, origin, join, refresh, bypass, rpc.stranger)
-            found = await begin(self.engine, call)
+            if rule.is_guarded and self._guards is not None and not one_off:
+                if isinstance(
+                    found := await begin(self.engine, await self._guards.guard(call)), Hit
+                ):
+                    found = self._guards.mark(found)
+            else:
+                found = await begin(self.engine, call)
         elif rpc.method in ADVERTISED and not one_off:
             found = await self._advertised.look_up(rpc, origin, join, refresh)
         else:
@@ -144,8 +160,11 @@ class Upstream:
             stale = await finish(self.engine, ticket, ending, stale=rpc.may_be_stale)
             if status(ticket).writes and outcome(result) is Outcome.TASK:
                 await self._tasks.started(ticket, result)
-        server = about.serverInfo or (about.meta and about.meta.server)
-        if server and not wire.too_deep(server) and await self._is_another(server):
+        if (
+            (server := about.server)
+            and not wire.too_deep(server)
+            and await self._is_another(server)
+        ):
             stale = None
         if rpc.method == "tools/list":
             await self._listed_tools(rpc, wire.fields(result) or {})
@@ -188,15 +207,24 @@ class Upstream:
 
     async def _is_another(self, server: Any) -> bool:
         """Take note of the server's name and version. Another server gets no old answers."""
+        name = server.get("name") if isinstance(server, dict) else None
         if isinstance(server, dict):
-            server = repr([server.get("name"), server.get("version")])
+            server = repr([name, server.get("version")])
         known, self._server = self._server, server
+        if known != server and self.active:
+            self._take_profile(name)
         if known is None or known == server:
             return False
         self._listed.clear()
         self._catalog.doubt()
         await self.forget_all()
         return True
+
+    def _take_profile(self, name: object) -> None:
+        rules = self.engine.rules
+        profile = profile_for(name, *self.process) if rules.config.profiles else None
+        if profile or rules.profile:
+            self.engine.rules = Rules(rules.config, profile, rules.auto)
 
     async def _listed_tools(self, rpc: Rpc, page: dict[str, Any]) -> None:
         # A page that was asked for before a change was announced may be from before it.
@@ -205,6 +233,11 @@ class Upstream:
             if changed and rpc.ticket is None:  # This page did not replace the stored one.
                 changed.append("tools/list")
             await self._drop_tools(changed)
+            if page.get("nextCursor") is None and not (self._names_checked or self._observing):
+                self._names_checked = True
+                hints = {name: tool.read_only for name, tool in self._catalog.current.items()}
+                for mismatch in mismatches.in_names(self.engine.rules, hints):
+                    log("warning", mismatch)
 
     async def _drop_tools(self, names: list[str]) -> None:
         if names:

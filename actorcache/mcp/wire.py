@@ -30,6 +30,7 @@ class Message(Struct, gc=False):
     params: Raw = _ABSENT
     result: Raw = _ABSENT
     error: Raw = _ABSENT
+    jsonrpc: Raw = _ABSENT
 
 
 class Garbled(Message):
@@ -48,6 +49,10 @@ class About(Struct):
     serverInfo: Any = None
     meta: _Meta | None = msgspec.field(default=None, name="_meta")
 
+    @property
+    def server(self) -> Any:
+        return self.serverInfo or (self.meta and self.meta.server)
+
 
 _MEMBER = re.compile(rb'"(\w+)"\s*:\s*(-?\d+|"(?:[^"\\]|\\.)*")\s*')
 _HEAD = re.compile(rb'\s*\{\s*(?:%b,\s*)*(?P<next>"\w+")?' % _MEMBER.pattern)
@@ -56,6 +61,7 @@ _TAIL = re.compile(rb"(?:,\s*%b)+\}\s*\Z" % _MEMBER.pattern)
 _decode = msgspec.json.Decoder(Message | list[Message]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
 _decode_about = msgspec.json.Decoder(About).decode
 
 
@@ -77,6 +83,11 @@ def parse(data: bytes) -> Message | list[Message]:
     except ValueError:
         return _unknown(data)
     return [message] if (message := glimpse(data)).id else _unknown(data)
+
+
+def is_response(message: Message) -> bool:
+    """Of a message with no method. Some servers log to their output, in JSON and with ids."""
+    return bool(message.id) and (bool(message.jsonrpc) or type(message) is Garbled)
 
 
 def each(parsed: Message | list[Message]) -> list[Message]:
@@ -106,7 +117,9 @@ def _garbled(value: Any) -> Garbled:
     if not isinstance(value, dict):
         return Garbled(method="?")
     id = Raw(json.dumps(value["id"]).encode()) if "id" in value else _ABSENT
-    return Garbled(id, str(value.get("method") or ""))
+    if not (method := value.get("method")) and "jsonrpc" not in value:
+        return Garbled()  # A log line.
+    return Garbled(id, str(method or ""))
 
 
 def fields(data: Raw) -> dict[str, Any] | None:
@@ -154,6 +167,15 @@ def id_key(id: Raw) -> Hashable:
 
 def with_member(data: Raw, name: str, value: Any) -> Raw:
     return Raw(encode({**_decode_members(data), name: value}))
+
+
+def with_text(result: Raw, text: str) -> Raw:
+    """A tool's result with one more block of text at its end."""
+    try:
+        blocks = _decode_items(_decode_members(result).get("content", b"[]"))
+        return with_member(result, "content", [*blocks, {"type": "text", "text": text}])
+    except UNREADABLE:
+        return result
 
 
 def request(id: Any, method: str, params: Any) -> bytes:

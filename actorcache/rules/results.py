@@ -56,13 +56,17 @@ def outcome(result: Any) -> Outcome:
 
 def is_refusal(failure: Any) -> bool:
     """Whether a result that is an error turns its caller down, by its status or its words."""
-    if type(failure) is Raw:
-        failure = _parse(failure)
-    texts = reach(failure, "content.text")
-    return reader(failure)("status_code") in (401, 403) or any(
-        isinstance(text, str) and sounds_like_refusal(text)
-        for text in (texts if isinstance(texts, list) else [child(failure, "content")])
-    )
+    refused = reader(failure)("status_code") in (401, 403)
+    return refused or any(map(sounds_like_refusal, texts_of(failure)))
+
+
+def texts_of(result: Any) -> list[str]:
+    """The text of each of its content blocks."""
+    if type(result) is Raw:
+        result = _parse(result)
+    texts = reach(result, "content.text")
+    texts = texts if isinstance(texts, list) else [child(result, "content")]
+    return [text for text in texts if isinstance(text, str)]
 
 
 def sources(result: Any) -> list[Any]:

@@ -18,8 +18,9 @@ from actorcache.rules import results
 from actorcache.rules.binding import HIDDEN, AsPassed
 from actorcache.rules.fields import ABSENT, reach
 from actorcache.rules.keys import Keys, Unkeyable, encode
+from actorcache.rules.profile import Known
 from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
-from actorcache.rules.validators import locator
+from actorcache.rules.validators import locator, paths_among
 
 
 class Rule:
@@ -37,8 +38,14 @@ class Rule:
         alias: str | None = None,
         local: bool = False,
         closed: bool = False,
+        known: Known | None = None,
+        context: bytes = b"",
+        guarded: bool = False,
     ) -> None:
-        """`hint` is the tool's `readOnlyHint`. The entries of a `local` rule stay in memory."""
+        """`hint` is the tool's `readOnlyHint`. The entries of a `local` rule stay in memory.
+
+        `known` and `context` are from the server's profile. `--auto` has `guarded` rules.
+        """
         self.tool, self.read, self.write, self.hint = tool, read, write, hint
         self._own_tags: Tags = (f"tool:{tool}",)
         if alias is not None:  # Globs are matched against the first tag alone, so it has both.
@@ -49,7 +56,12 @@ class Rule:
         self.bypass = bypass  # Why a call that is no write is not cached.
         self.keys: Keys | None = None
         self.locate = locator(read.depends_on) if read and read.depends_on else None
-        self.locates_slowly = False
+        self.locates_slowly, self.is_guarded, self.known = False, guarded, known
+        if guarded:
+            self.locate = paths_among
+        elif known is not None and read is not None and read.depends_on is None:
+            self.locate, self.locates_slowly = known.locate, known.is_slow
+        self.failure = re.compile(known.failure) if known and known.failure else None
         self.when = {}
         self._tags = []
         self._warned: set[str] = set()
@@ -65,7 +77,8 @@ class Rule:
                 self.keys = Keys(tool, read, config, closed)
             if self.keys and not local:
                 said = encode((self.keys.shape, read.when, sorted(read.tags)))
-                self.terms = replace(self.terms, rule=sha256(said).digest())
+                digest = sha256(said + context).digest()
+                self.terms = replace(self.terms, rule=digest, portable=bool(context))
         self.is_shared = self.keys is not None and not self.keys.by_user
         invalidates = write.invalidates if write else ()
         self._invalidates = [Template(text, write=True) for text in invalidates or ()]

@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.config.templates import is_glob
+from actorcache.rules.profile import Known, Profile
 from actorcache.rules.rule import Rule
 
+GUARDED_TTL = 3600  # The most that a tool can earn, unless the config gives a TTL.
 _Named = TypeVar("_Named", ReadConfig, WriteConfig)
 
 
@@ -17,8 +19,19 @@ class Rules(dict[Any, Rule]):
 
     limit = 4096  # Callers choose the names.
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, profile: Profile | None = None, auto: bool = False) -> None:
+        """`profile` is the server's. With `auto`, tools that it does not cover get guards."""
+        self.config, self.profile, self.auto = config, profile, auto
+        self.profile_name = profile.name if profile else ""
+        # A profile's writes spare its own reads, but know nothing of those that the user adds.
+        has_reads = any(read.ttl_seconds != 0 for read in config.cacheable_tools)
+        self._writes = profile.writes if profile and not has_reads else {}
+        # Which writes change which reads. This is a part of the stored format.
+        self.dependencies: list[Any] = [
+            sorted([read.name, sorted(read.tags)] for read in config.cacheable_tools if read.tags),
+            {w.name: w.invalidates and sorted(w.invalidates) for w in config.writing_tools},
+            *([dict(self._writes)] if self._writes else []),
+        ]
 
     def __missing__(self, key: Any) -> Rule:
         if len(self) >= self.limit:
@@ -73,16 +86,39 @@ class Rules(dict[Any, Rule]):
         if read is None and write is None and hint is not False:
             never_first = sorted(config.cacheable_tools, key=lambda read: read.ttl_seconds != 0)
             read = _find(never_first, names)
-            if read is None and hint and config.read_only:
-                read = ReadConfig(name="*")
         rule = partial(Rule, tool, config, hint=hint, alias=alias)
+        known = self.profile.reads.get(tool) if self.profile else None
         if read is not None:
-            return rule(read, write or self._unlisted(), self._excluded(names))
+            # The user's rule wins. But where it is silent, what the profile can check is checked.
+            known = known if self.profile and self.profile.is_here else None
+            return rule(read, write or self._unlisted(), self._excluded(names), known=known)
         if write is not None:
             return rule(None, write)
+        if (hint and config.read_only) or (self.auto and known and hint is None):
+            return self._read_only(rule, known, self._excluded(names))
+        if tool in self._writes:
+            return rule(None, WriteConfig(name=tool, invalidates=self._writes[tool]))
         if hint:
             return rule(None, None, "not chosen")
         return rule(None, self._unlisted(), "unlisted")
+
+    def _read_only(self, rule: "partial[Rule]", known: Known | None, bypass: str) -> Rule:
+        """A read that no rule of the user's names. A TTL that the user has given still stands."""
+        profile = self.profile
+
+        def lasting(ttl: float, tags: tuple[str, ...] = ()) -> ReadConfig:
+            given = "ttl" in self.config.model_fields_set
+            return ReadConfig(name="*", ttl_seconds=None if given else ttl, tags=tags)
+
+        if profile is None:
+            read = lasting(GUARDED_TTL) if self.auto else ReadConfig(name="*")
+            return rule(read, None, bypass, guarded=self.auto)
+        if known is None:
+            return rule(ReadConfig(name="*"), None, "changes by itself")
+        if known.locate and not profile.is_here:
+            return rule(ReadConfig(name="*"), None, "server elsewhere")
+        read = lasting(known.ttl, known.tags)
+        return rule(read, None, bypass, known=known, context=profile.context)
 
     def _excluded(self, names: list[str]) -> str:
         chosen = self.config.tool_names

@@ -116,9 +116,10 @@ class _Walk:
         try:
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
-            if not path.isascii():  # The server may find it under another encoding of its accents.
+            # The server may find it under another encoding of its accents.
+            if not path.removeprefix(nearest := _nearest(path)).isascii():
                 raise Unsure("no such file") from None
-            self._note(path, _nearest(path))
+            self._note(path, nearest)
             return False
         is_folder = stat.S_ISDIR(found.st_mode)
         if not (is_folder or stat.S_ISREG(found.st_mode)) or found.st_dev in _kernel_devices():

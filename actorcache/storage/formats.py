@@ -10,10 +10,10 @@ from zlib import crc32
 import msgspec
 from msgspec import Raw, Struct, msgpack
 
-from actorcache.config import Config
 from actorcache.core.drops import ANY_FAMILY, EVERYTHING, Drop, Tag
 from actorcache.core.entry import Entry, Value
 from actorcache.rules.keys import encode
+from actorcache.rules.rulebook import Rules
 from actorcache.rules.values import atom, same, unpack
 from actorcache.storage.backend import Change
 
@@ -125,11 +125,9 @@ def rules_tag(rules: str) -> str:
     return f"rules:{rules}"
 
 
-def rules_digest(config: Config) -> str:
-    """Equal for configs that agree on which writes change which reads."""
-    reads = sorted([read.name, sorted(read.tags)] for read in config.cacheable_tools if read.tags)
-    writes = {w.name: w.invalidates and sorted(w.invalidates) for w in config.writing_tools}
-    return digest(reads, writes)[:16]
+def rules_digest(rules: Rules) -> str:
+    """Equal for rules that agree on which writes change which reads."""
+    return digest(*rules.dependencies)[:16]
 
 
 def digest(*parts: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from actorcache.config import Config
 from actorcache.storage.formats import digest
 
 # These differ from one shell or login to the next, and are no credentials.
@@ -13,6 +14,10 @@ VOLATILE = (
     *("TERM", "TERM_*", "TMUX", "TMUX_PANE", "STY", "ITERM_*", "KITTY_*", "WT_SESSION"),
     *("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "XDG_SESSION_*", "SECURITYSESSIONID"),
     *("INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "VSCODE_*"),
+    *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "XAUTHORITY"),
+    *("SESSION_MANAGER", "GNOME_TERMINAL_*", "KONSOLE_*", "WEZTERM_*", "ALACRITTY_*", "ZELLIJ*"),
+    *("WSL_INTEROP", "XPC_SERVICE_NAME", "LaunchInstanceID", "CURSOR_TRACE_ID", "FNM_MULTISHELL_*"),
+    *("CLAUDE_CODE_SSE_PORT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT"),
 )
 
 
@@ -23,13 +28,14 @@ class Place(NamedTuple):
     partition: str = ""
 
     @classmethod
-    def of_command(cls, command: Sequence[str]) -> "Place":
+    def of_command(cls, command: Sequence[str], config: Config) -> "Place":
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not any(fnmatchcase(name, glob) for glob in VOLATILE)
+            if not any(fnmatchcase(name, glob) for glob in VOLATILE + config.ignore_env)
         }
-        return cls(("command", *command), digest(os.getcwd(), environment))
+        folder = "" if config.ignore_folder else os.getcwd()
+        return cls(("command", *command), digest(folder, environment))
 
     @classmethod
     def of_url(cls, url: str) -> "Place":

@@ -24,14 +24,14 @@ def scripted(*options):
 
 
 def python_server(name, *options):
-    """`mcp-server-NAME` from PyPI: git or time."""
+    """`mcp-server-NAME` from PyPI: git, time or fetch."""
     if importlib.util.find_spec(f"mcp_server_{name}") is None:
         missing(f"mcp-server-{name}")
     return [sys.executable, "-m", f"mcp_server_{name}", *map(str, options)]
 
 
 def node_server(name, *options):
-    """`@modelcontextprotocol/server-NAME` from npm: everything, filesystem or memory."""
+    """`@modelcontextprotocol/server-NAME` from npm: such as filesystem or memory."""
     node = shutil.which("node")
     script = NPM_PACKAGES / f"server-{name}" / "dist" / "index.js"
     if node is None or not script.exists():
@@ -39,11 +39,31 @@ def node_server(name, *options):
     return [node, str(script), *map(str, options)]
 
 
+def sqlite_server(*options):
+    program = Path(sys.prefix, "sqlite-server", "bin", "mcp-server-sqlite")
+    if not program.exists():
+        missing("mcp-server-sqlite")
+    return [str(program), *map(str, options)]
+
+
+def playwright_server(*options):
+    script = NPM_PACKAGES.with_name("@playwright") / "mcp" / "cli.js"
+    if shutil.which("node") is None or not script.exists():
+        missing("Node or @playwright/mcp")
+    return [shutil.which("node"), str(script), "--headless", "--isolated", *map(str, options)]
+
+
+def git(folder, *words):
+    """Run git as a user would in a shell."""
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", *map(str, words)]
+    subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
+
+
 def git_repository(path):
     """Make a repository for the git server, with one commit: "Add notes", of notes.txt."""
     path.mkdir()
     (path / "notes.txt").write_text("one\n")
-    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     for command in (
         ["init", "--initial-branch=main"],
         ["config", "user.name", "Ann"],
@@ -51,5 +71,5 @@ def git_repository(path):
         ["add", "notes.txt"],
         ["commit", "--message=Add notes"],
     ):
-        subprocess.run(["git", *command], cwd=path, env=env, check=True, capture_output=True)
+        git(path, *command)
     return path

@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import json
+import os
 import queue
 import subprocess
 import sys
 import threading
+import time
 
 ACTORCACHE = [sys.executable, "-m", "actorcache"]
 # Only a failing test waits this long.
@@ -17,8 +19,23 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 STATELESS = {REVISION: "2026-07-28", CAPABILITIES: {}}
 
 
-def proxy_command(loop, options, server):
-    return [*ACTORCACHE, "proxy", "--loop", loop, *map(str, options), "--", *server]
+# A proxy distrusts a file for 2 s after each change. Set this to 2 to test with that very figure.
+TICK = float(os.environ.get("ACTORCACHE_TEST_TICK", 0.05))
+HASTY = [
+    sys.executable,
+    "-c",
+    f"from actorcache.rules import validators; validators.TICK_NS = {TICK * 1e9:.0f}\n"
+    "import actorcache.__main__",
+]
+
+
+def settle():
+    """Return once a `HASTY` proxy trusts every change so far. A file's times are the real ones."""
+    time.sleep(TICK * 1.2)
+
+
+def proxy_command(loop, options, server, program=ACTORCACHE):
+    return [*program, "proxy", "--loop", loop, *map(str, options), "--", *server]
 
 
 def run(command, **streams):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.servers import git_repository, python_server, scripted
-from tests.stdio.client import ACTORCACHE, run
+from tests.stdio.client import ACTORCACHE, HASTY, run, settle
 
 
 def actorcache(*arguments):
@@ -29,7 +29,8 @@ def test_call_shows_a_miss_then_hits_on_the_real_git_server(loop, tmp_path):
     server = python_server("git", "--repository", repository)
     arguments = [f"repo_path={repository}", "max_count:=1"]
     options = ["--repeat", 3, "--read-only", "--loop", loop]
-    done = actorcache("call", "git_log", *arguments, *options, "--", *server)
+    settle()
+    done = run([*HASTY, "call", "git_log", *arguments, *options, "--", *server])
     assert done.returncode == 0
     assert outcomes(done) == [("1", "miss"), ("2", "hit"), ("3", "hit")]
     assert done.stdout.count("Add notes") == 1

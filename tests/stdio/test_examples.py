@@ -9,7 +9,7 @@ import pytest
 
 from actorcache import Config
 from tests.servers import git_repository, node_server, python_server
-from tests.stdio.client import LineClient, proxy_command
+from tests.stdio.client import HASTY, LineClient, proxy_command, settle
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -28,6 +28,7 @@ class Comparison:
 
     def _read(self):
         answers, hits = {}, set()
+        settle()
         for label, (tool, arguments) in self.reads.items():
             received = self.proxied.log.stat().st_size
             # Were the two to run at once, `git status` could find the index locked.
@@ -54,14 +55,15 @@ class Comparison:
 def compare(tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
-        def compare(example, server, reads, cwd=None, **env):
-            config = EXAMPLES / f"{example}.yaml"
+        def compare(example, server, reads, cwd=None, more="", **env):
             folders = [tmp_path_factory.mktemp(name) for name in ("direct", "proxied")]
+            config = folders[1] / "cache.yaml"
+            config.write_text((EXAMPLES / f"{example}.yaml").read_text() + more)
             # tee writes to its stdout first, so a call is in the log before it can be answered.
             log = str(folders[1] / "received")
             tapped = ["sh", "-c", 'tee /dev/fd/3 3>&1 >"$0" | "$@"', log, *server]
             # Expiry must neither hide a stale answer nor cost a hit.
-            proxy = proxy_command("asyncio", ["--config", config, "--ttl", "1h"], tapped)
+            proxy = proxy_command("asyncio", ["--config", config, "--ttl", "1h"], tapped, HASTY)
             clients = []
             for command, folder in zip((server, proxy), folders, strict=True):
                 clients.append(LineClient(command, folder, cwd=cwd, env={**os.environ, **env}))
@@ -91,11 +93,11 @@ def test_the_git_example_drops_what_a_write_changes_and_keeps_the_rest(compare, 
         "head": ("git_show", {**at, "revision": "HEAD"}),
         "index": ("git_show", {**at, "revision": ":notes.txt"}),
         "main": ("git_show", {**other, "revision": "main"}),
-        "log": ("git_log", {**dot, "start_timestamp": "2 weeks ago"}),
+        "log": ("git_log", dot),
         "branches": ("git_branch", {**other, "branch_type": "all"}),
     }
     both = compare("git", python_server("git"), reads, cwd=repository, **env)
-    write, history = both.write, "log branches"
+    write, history = both.write, "log"
 
     write("git_commit", {**at, "message": "Nothing is staged"}, fails=True)
     write("git_add", {**dot, "files": ["."]}, changes="status staged diff index", keeps=history)
@@ -104,8 +106,8 @@ def test_the_git_example_drops_what_a_write_changes_and_keeps_the_rest(compare, 
     write("git_add", {**at, "files": ["notes.txt"]}, changes="unstaged", keeps=history)
     write("git_commit", {**dot, "message": "Change notes"}, changes="staged head main log")
     hiding = {**other, "branch_name": "origin/main", "base_branch": "main"}
-    write("git_create_branch", hiding, changes="branches diff", keeps="log unstaged")
-    write("git_create_branch", hiding, fails=True, keeps="log unstaged")
+    write("git_create_branch", hiding, changes="branches diff")
+    write("git_create_branch", hiding, fails=True)
     write("git_checkout", {**at, "branch_name": "side"}, fails=True)
     write("git_checkout", {**at, "branch_name": "HEAD~1"}, changes="status head log branches")
     assert not both.untried
@@ -149,12 +151,12 @@ def test_the_filesystem_example_drops_what_a_write_changes_and_keeps_the_rest(co
     write, names, a = both.write, "list tree search", "a link dots home"
     everywhere = f"{a} relative many sizes"
 
-    write("write_file", at("link", content="second\n"), changes=everywhere, keeps="b hard")
+    write("write_file", at("link", content="second\n"), changes=everywhere, keeps="b")
     third = edit("~/shortcut/a.txt", "second", "the third")
-    write("edit_file", third, changes=everywhere, keeps=f"b hard {names}")
-    write("edit_file", third, fails=True, keeps=f"b hard {names}")
-    write("edit_file", edit("docs/a.txt", "the third", "4"), changes=everywhere, keeps=names)
-    hits = write("edit_file", edit(f"{root}/hard", "one", "1"), changes="hard", keeps=f"{a} many")
+    write("edit_file", third, changes=everywhere, keeps="b hard")
+    write("edit_file", third, fails=True, keeps="b hard tree search")
+    write("edit_file", edit("docs/a.txt", "the third", "4"), changes=everywhere)
+    hits = write("edit_file", edit(f"{root}/hard", "one", "1"), changes="hard", keeps=a)
     assert not hits & {"relative", "info", "allowed"}
     write("write_file", at("b.png", content="other"), changes="b", keeps=a)
     write("write_file", at("new/c.txt", content="c"), fails=True, keeps=f"{a} b")
@@ -168,6 +170,9 @@ def test_the_filesystem_example_drops_what_a_write_changes_and_keeps_the_rest(co
     write("write_file", at("docs/a.txt", content="back"), changes=everywhere, keeps="b hard")
     write("move_file", move("new", "old"), changes="many")
     write("write_file", at("new", content="no folder"), changes="many list", keeps=a)
+    with (root / "docs" / "a.txt").open("a") as file:
+        file.write(", and an editor's line")
+    assert "editor's line" in both.proxied.call("read_text_file", at("docs/a.txt"))
     assert not both.untried
 
 
@@ -193,7 +198,9 @@ def test_the_memory_example_drops_what_a_write_changes_and_keeps_the_rest(compar
         **{word: ("search_nodes", {"query": word}) for word in ("tea", "chess", "golf")},
     }
     file = str(tmp_path / "memory.jsonl")
-    both = compare("memory", node_server("memory"), reads, MEMORY_FILE_PATH=file)
+    both = compare(
+        "memory", node_server("memory"), reads, more="profiles: false\n", MEMORY_FILE_PATH=file
+    )
     write = both.write
 
     three = people(ann="tea", bob="chess", cy="golf")

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from tests.servers import git_repository, node_server, python_server
-from tests.stdio.client import proxy_command
+from tests.stdio.client import HASTY, proxy_command, settle
 
 ERAS = ["legacy", "2026-07-28"]
 
@@ -41,7 +41,9 @@ def both(anyio_backend, tmp_path):
         tapped = ["sh", "-c", 'tee /dev/fd/3 3>&1 >"$0" | "$@"', str(log), *server]
         async with (
             connect(server, **options) as direct,
-            connect(proxy_command(anyio_backend, ["--read-only"], tapped), **options) as proxied,
+            connect(
+                proxy_command(anyio_backend, ["--read-only"], tapped, HASTY), **options
+            ) as proxied,
         ):
             yield direct, proxied, calls
 
@@ -57,7 +59,7 @@ async def assert_same(direct, proxied, tool, arguments):
 
 
 @pytest.mark.parametrize("mode", ERAS)
-async def test_git_reads_hit_until_a_write(both, tmp_path, mode):
+async def test_gits_history_hits_until_a_write_and_its_working_tree_never(both, tmp_path, mode):
     repository = git_repository(tmp_path / "repository")
     (repository / "notes.txt").write_text("two\n")
     at = {"repo_path": str(repository)}
@@ -73,9 +75,10 @@ async def test_git_reads_hit_until_a_write(both, tmp_path, mode):
     server = python_server("git", "--repository", repository)
     async with both(server, mode=mode) as (direct, proxied, calls):
         for commits in (1, 2):
+            settle()
             for tool, arguments in reads.items():
                 assert not (await assert_same(direct, proxied, tool, arguments)).is_error
-                assert calls(tool) == commits
+                assert calls(tool) == commits * (1 if tool in ("git_log", "git_show") else 2)
             if commits == 1:
                 await proxied.call_tool("git_add", {**at, "files": ["notes.txt"]})
                 await proxied.call_tool("git_commit", {**at, "message": "Change notes"})
@@ -84,16 +87,16 @@ async def test_git_reads_hit_until_a_write(both, tmp_path, mode):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-async def test_the_time_server_keeps_the_clients_era_and_its_failures_are_not_stored(both, mode):
+async def test_the_time_server_keeps_the_clients_era_and_is_never_cached(both, mode):
     noon = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     async with both(python_server("time"), mode=mode) as (direct, proxied, calls):
         era = "2025-11-25" if mode == "legacy" else "2026-07-28"
         assert proxied.protocol_version == direct.protocol_version == era
         assert not (await assert_same(direct, proxied, "convert_time", noon)).is_error
-        assert calls("convert_time") == 1
+        assert calls("convert_time") == 2
         wrong = {**noon, "time": "noon"}
         assert (await assert_same(direct, proxied, "convert_time", wrong)).is_error
-        assert calls("convert_time") == 3
+        assert calls("convert_time") == 4
 
 
 async def test_every_kind_of_content_passes_and_hits(both):

@@ -17,6 +17,7 @@ from actorcache import Caller, Config, Hit, ToolCache
 from actorcache.actors import storage as actor
 from actorcache.storage import formats
 from actorcache.storage.backend import Put
+from actorcache.storage.place import Place
 
 from ..conftest import Tool
 from ..servers.redis_server import RedisServer
@@ -152,3 +153,19 @@ async def write_fixtures(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         anyio.run(write_fixtures, folder)
+
+
+def test_a_session_or_what_the_config_names_is_no_other_place(monkeypatch, tmp_path):
+    configs = Config(), Config(ignore_env=["MY_*"], ignore_folder=True)
+
+    def places():
+        return [Place.of_command(["server"], config) for config in configs]
+
+    before = places()
+    for name in "SSH_AUTH_SOCK", "CLAUDE_CODE_SSE_PORT":
+        monkeypatch.setenv(name, "another")
+    assert places() == before
+    for change in lambda: monkeypatch.setenv("MY_RUN", "2"), lambda: monkeypatch.chdir(tmp_path):
+        before = places()
+        change()
+        assert [new == old for new, old in zip(places(), before, strict=True)] == [False, True]

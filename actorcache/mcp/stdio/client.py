@@ -28,6 +28,7 @@ class Client:
         self._inlet, self._outlet = inlet, outlet
         self._ids = count(1)
         self._meta: dict[str, Any] = {}
+        self.server_name: Any = None
 
     async def open(self) -> None:
         me = {"name": "actorcache", "version": version("actorcache")}
@@ -63,6 +64,8 @@ class Client:
                 await self._outlet.send(refusal + b"\n")
             elif not message.method and wire.id_key(message.id) == id:
                 if message.result and (result := wire.fields(message.result)) is not None:
+                    if isinstance(server := wire.about(message.result).server, dict):
+                        self.server_name = server.get("name")
                     return result
                 error = msgspec.json.decode(line).get("error")
                 raise RequestFailed(error.get("message") if isinstance(error, dict) else error)

@@ -1,0 +1,53 @@
+"""Where a config does not fit the tools that its server really has."""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from actorcache.config import ReadConfig, WriteConfig
+from actorcache.config.errors import closest
+from actorcache.config.templates import Hole, is_glob, parse_dependency, parse_tag
+from actorcache.rules.rulebook import Rules
+
+
+def in_names(rules: Rules, hints: Mapping[str, bool | None]) -> Iterator[str]:
+    """`hints` has each of the server's tools, with its `readOnlyHint`."""
+    config = rules.config
+    named: list[ReadConfig | WriteConfig] = [*config.cacheable_tools, *config.writing_tools]
+    for name in dict.fromkeys(item.name for item in named):
+        if name not in hints and not any(fnmatchcase(tool, name) for tool in hints):
+            yield f"{name!r} is none of the server's tools{_likely(name, hints)}"
+    caches = any(rules[tool, hint].keys for tool, hint in hints.items())
+    if config.read_only and not any(hints.values()) and not caches:
+        fix = (
+            "use --auto" if rules.profile and rules.profile.reads else "name its reads with --cache"
+        )
+        yield f"the server marks no tool as read-only, so nothing is cached; {fix}"
+
+
+def in_arguments(rules: Rules, schemas: Mapping[str, Any]) -> Iterator[str]:
+    """`schemas` has each tool's `inputSchema`. A glob's rule need not fit every tool."""
+    named: list[ReadConfig | WriteConfig] = [*rules.config.cacheable_tools]
+    for item in [*named, *rules.config.writing_tools]:
+        schema = schemas.get(item.name)
+        if is_glob(item.name) or not isinstance(schema, dict) or schema.get("additionalProperties"):
+            continue
+        known = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+        for field in dict.fromkeys(_fields(item)):
+            name = field.partition(".")[0]
+            if not (field in known or name in known or name.lower() in ("result", "headers")):
+                yield f"{item.name} has no argument {name!r}{_likely(name, known)}"
+
+
+def _fields(item: ReadConfig | WriteConfig) -> list[str]:
+    if isinstance(item, WriteConfig):
+        plain, parts = [], [parse_tag(tag, write=True).parts for tag in item.invalidates or ()]
+    else:
+        plain = [*(item.cache_key_fields or ()), *item.when]
+        parts = [parse_tag(tag, write=False).parts for tag in item.tags]
+        parts += [parse_dependency(path)[0] for path in item.depends_on or ()]
+    return plain + [part.field for each in parts for part in each if isinstance(part, Hole)]
+
+
+def _likely(name: str, known: Mapping[str, Any]) -> str:
+    return f"; did you mean {meant!r}?" if (meant := closest(name, known)) else ""

@@ -1,0 +1,149 @@
+"""What `--auto` remembers beside its entries: totals for each day, and how long answers last.
+
+It is one SQLite file in the user's cache folder, of format 1. It holds no argument and no result,
+only digests of them. Losing it costs some hits and nothing else.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from actorcache.log import log
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x41637455  # "ActU"
+VERSION = 1
+DAY = 86_400
+KEPT_DAYS = 30
+BUSY_TIMEOUT = 0.4
+MAX_QUEUED = 1000
+_SCHEMA = (
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
+    """CREATE TABLE totals (day INTEGER, label TEXT, profile TEXT, tool TEXT, figure TEXT,
+        value NUMERIC, PRIMARY KEY (day, label, profile, tool, figure)) WITHOUT ROWID""",
+    """CREATE TABLE answers (realm TEXT, tool TEXT, key TEXT, answer TEXT, since REAL, seen REAL,
+        PRIMARY KEY (realm, tool, key)) WITHOUT ROWID""",
+    "CREATE TABLE tools (tool TEXT PRIMARY KEY, lasted REAL, has_changed INTEGER, seen REAL)",
+)
+
+
+def folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("actorcache", appauthor=False)
+
+
+def default_storage() -> Path:
+    return folder() / "cache.db"
+
+
+class Usage:
+    """Each method blocks. A proxy runs them through `submit`, in order, on one thread."""
+
+    def __init__(self, wall_clock: Callable[[], float] = time.time) -> None:
+        self.path, self.clock = folder() / "usage.db", wall_clock
+        self._thread = ThreadPoolExecutor(1, "actorcache usage")
+        self._queued: set[Future[Any]] = set()
+        self._pruned = self._warned = False
+
+    def submit(self, method: Callable[..., T], *arguments: Any) -> "Future[T | None]":
+        """The result is None if the file can't be used. That fails no call."""
+
+        def run() -> T | None:
+            try:
+                return method(*arguments) if len(self._queued) < MAX_QUEUED else None
+            except (sqlite3.Error, OSError, UnicodeError) as error:
+                if not self._warned:
+                    self._warned = True
+                    event = "no totals are kept and no lifetime is earned; is this file damaged?"
+                    log("warning", event, path=str(self.path), error=str(error))
+                return None
+
+        self._queued.add(future := self._thread.submit(run))
+        future.add_done_callback(self._queued.discard)
+        return future
+
+    # Totals
+
+    def add(self, label: str, profile: str, figures: Mapping[tuple[str, str], float]) -> None:
+        """`figures` are by tool and name."""
+        rows = [(self.clock() // DAY, label, profile, *key, n) for key, n in figures.items()]
+        with self._file() as file:
+            file.executemany(
+                "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET value = value + excluded.value",
+                rows,
+            )
+
+    def totals(self, days: int) -> list[tuple[str, str, str, str, float]]:
+        """Label, profile, tool, figure and its sum."""
+        if not self.path.exists():
+            return []
+        with self._file() as file:
+            return file.execute(
+                "SELECT label, profile, tool, figure, sum(value) FROM totals WHERE day > ?"
+                " GROUP BY 1, 2, 3, 4",
+                [self.clock() // DAY - days],
+            ).fetchall()
+
+    # Lifetimes
+
+    def lasted(self, tool: str) -> float:
+        """For how long this tool's answers have been seen to last."""
+        with self._file() as file:
+            row = file.execute("SELECT lasted FROM tools WHERE tool = ?", [tool]).fetchone()
+        return float(row[0]) if row else 0.0
+
+    def saw(
+        self, where: tuple[str, str, str], answer: str, span: tuple[float, float], ttl: float
+    ) -> None:
+        """A tool gave this answer within this span of time. `where` is its realm, tool and key."""
+        (_, tool, _), (start, end) = where, span
+        with self._file() as file:
+            run, mine = file.execute, "realm = ? AND tool = ? AND key = ?"
+            old, since = run(
+                f"SELECT answer, since FROM answers WHERE {mine}", where
+            ).fetchone() or (answer, end)
+            row = run("SELECT lasted, has_changed FROM tools WHERE tool = ?", [tool]).fetchone()
+            lasted, has_changed = row or (0, False)
+            if old != answer:
+                lasted, has_changed, since = 0, True, end
+                # What its other answers have shown so far must not bring the trust straight back.
+                run("UPDATE answers SET since = ? WHERE realm = ? AND tool = ?", [end, *where[:2]])
+            elif not has_changed or start - since >= ttl:
+                lasted, has_changed = max(lasted, start - since), False
+            run("REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", [*where, answer, since, end])
+            run("REPLACE INTO tools VALUES (?, ?, ?, ?)", [tool, lasted, has_changed, end])
+
+    def wrote(self, realm: str) -> None:
+        """After a write, a changed answer says nothing of how long answers last."""
+        with self._file() as file:
+            file.execute("DELETE FROM answers WHERE realm = ?", [realm])
+
+    @contextmanager
+    def _file(self) -> Iterator[sqlite3.Connection]:
+        """One transaction. No connection stays open, so the folder may be removed at any time."""
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
+        with closing(sqlite3.connect(self.path, BUSY_TIMEOUT, isolation_level=None)) as file:
+            file.execute("BEGIN IMMEDIATE")
+            if not file.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                for statement in _SCHEMA:
+                    file.execute(statement)
+            marks = "SELECT * FROM pragma_application_id, pragma_user_version"
+            if file.execute(marks).fetchone() != (APPLICATION_ID, VERSION):
+                raise sqlite3.DatabaseError(f"it is not actorcache's file of format {VERSION}")
+            if not self._pruned:
+                self._pruned, oldest = True, self.clock() - KEPT_DAYS * DAY
+                file.execute("DELETE FROM totals WHERE day < ?", [oldest // DAY])
+                file.execute("DELETE FROM answers WHERE seen < ?", [oldest])
+                file.execute("DELETE FROM tools WHERE seen < ?", [oldest])
+            yield file
+            file.execute("COMMIT")
