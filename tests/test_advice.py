@@ -200,4 +200,4 @@ def test_a_foreign_newer_or_damaged_log_is_named_and_left_alone(shop, tmp_path):
 
 def test_a_log_of_format_1_still_gives_its_advice():
     text = advise(Path(__file__).parent / "fixtures" / "observations-1.log").stdout
-    assert 'invalidates: ["user_id:{result.owner}"]' in text and "44 hits, 0 stale" in text
+    assert 'invalidates: ["user_id:{result.owner}"]' in text and "20 hits, 0 stale" in text

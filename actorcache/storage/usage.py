@@ -132,7 +132,9 @@ class Usage:
         """One transaction. No connection stays open, so the folder may be removed at any time."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
-        with closing(sqlite3.connect(self.path, BUSY_TIMEOUT, isolation_level=None)) as file:
+        with closing(
+            sqlite3.connect(self.path, timeout=BUSY_TIMEOUT, isolation_level=None)
+        ) as file:
             file.execute("BEGIN IMMEDIATE")
             if not file.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 for statement in _SCHEMA:
