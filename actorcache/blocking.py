@@ -68,7 +68,8 @@ class BlockingToolCache(Decorators):
         key = rule.key(arguments, caller)
         if not refresh and (entry := fresh(engine, key)) is not None:
             return hit_of(engine, entry)
-        call = Call(rule, arguments, caller, Join.WAIT if wait else Join.RUN, refresh, key=key)
+        join, runner = Join.WAIT if wait else Join.RUN, self._runner(rule, caller)
+        call = Call(rule, arguments, caller, join, refresh, runner=runner, key=key)
         return block(begin(engine, call, plain=True))
 
     def store(self, ticket: Ticket, result: Any) -> None:

@@ -34,6 +34,7 @@ class ToolCache(Decorators):
 
     It runs inside `async with`, on that loop, or inside `with`, on a thread of its own. Outside,
     calls pass through. `clock` returns seconds and never goes back; pass your own to test expiry.
+    `run_tool(tool, arguments, caller)` runs any tool, so that `call` and `lookup` can prefetch.
     """
 
     _takes_async = True
@@ -76,7 +77,10 @@ class ToolCache(Decorators):
         key = rule.key(arguments, caller)
         if not refresh and (entry := fresh(engine, key)) is not None:
             return entry.thaw(entry.data)  # type: ignore[no-any-return]
-        found = await begin(engine, Call(rule, arguments, caller, refresh=refresh, key=key))
+        runner = self._runner(rule, caller)
+        found = await begin(
+            engine, Call(rule, arguments, caller, refresh=refresh, runner=runner, key=key)
+        )
         return await complete(engine, found, run)  # type: ignore[no-any-return]
 
     async def lookup(
@@ -99,8 +103,10 @@ class ToolCache(Decorators):
         key = rule.key(arguments, caller)
         if not refresh and (entry := fresh(engine, key)) is not None:
             return hit_of(engine, entry)
-        join = Join.WAIT if wait else Join.RUN
-        return await begin(engine, Call(rule, arguments, caller, join, refresh, key=key))
+        join, runner = Join.WAIT if wait else Join.RUN, self._runner(rule, caller)
+        return await begin(
+            engine, Call(rule, arguments, caller, join, refresh, runner=runner, key=key)
+        )
 
     async def store(self, ticket: Ticket, result: Any) -> None:
         """Settle a ticket with the tool's result. It takes effect even if it is cancelled."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial, wraps
@@ -14,16 +14,19 @@ from actorcache.caller import Caller, Origin
 from actorcache.engine import (
     Answered,
     Call,
+    CannotPrefetch,
     Ending,
     Engine,
     Failed,
     Hit,
     NeverRan,
+    Prefetch,
     Ticket,
     begin,
     block,
     complete,
     complete_plainly,
+    enable_prefetch,
     fresh,
 )
 from actorcache.instances import Instances
@@ -40,9 +43,17 @@ class Declared:
     """A function's rule, and what keeps its entries apart from those of its namesakes."""
 
     def __init__(
-        self, engine: Engine, function: Any, options: Mapping[str, Any], read: bool, identity: bytes
+        self,
+        engine: Engine,
+        function: Any,
+        options: Mapping[str, Any],
+        read: bool,
+        identity: bytes,
+        others: Mapping[str, Iterable["Declared"]],
     ) -> None:
         self._engine, self._function, self._identity = engine, function, identity
+        self._others = others  # Each function of this cache, by its tool's name.
+        self.is_async = self._in_use = False
         options = dict(options)
         self._name, self._invalidates = options.pop("name"), options.pop("invalidates", None)
         self._caller: Callable[[], Caller | None] | None = options.pop("caller", None)
@@ -64,6 +75,8 @@ class Declared:
             rule.warn("not cached: the config has it in writing_tools")
         elif rule.bypass == "not chosen":
             rule.warn("not cached: the config's tool_names leaves it out")
+        if rule.forecasts:
+            enable_prefetch(self._engine)
         self.rule = rule
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
@@ -73,6 +86,7 @@ class Declared:
 
     def as_async(self) -> Callable[..., Awaitable[Any]]:
         engine, bind, function = self._engine, self._bind, self._function
+        self.is_async = self._in_use = True
 
         @wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -96,6 +110,7 @@ class Declared:
         """A function that proves to return awaitables goes on as `if_awaitable`, if given."""
         engine, function = self._engine, self._function
         instead: Callable[..., Any] | None = None
+        self._in_use = True
 
         def judge(result: Any) -> Ending:
             unawaited = if_awaitable is not None and inspect.isawaitable(result)
@@ -119,7 +134,7 @@ class Declared:
             awaited = if_awaitable._await(result, args, kwargs)
             if asyncio.isfuture(result) and self.rule.read is None:  # Nobody need await it.
                 return asyncio.ensure_future(awaited, loop=result.get_loop())
-            instead = if_awaitable.as_async()
+            instead, self._in_use = if_awaitable.as_async(), False
             return awaited
 
         return wrapper
@@ -141,7 +156,49 @@ class Declared:
         if type(arguments) is Incomplete and rule.keys and not (self._caller or rule.keys.fields):
             rule.warn(f"not cached: {HIDDEN}")
             return Call(rule, arguments, caller, bypass="hidden argument")
-        return Call(rule, arguments, caller, key=rule.key(arguments, caller))
+        runner = partial(self._runner, args[: self._is_method], caller) if rule.forecasts else None
+        return Call(rule, arguments, caller, runner=runner, key=rule.key(arguments, caller))
+
+    def _runner(
+        self, own: tuple[Any, ...], caller: Origin, prefetch: Prefetch
+    ) -> tuple[Callable[[], Any], bool]:
+        """Find the function to prefetch. `own` has this call's object, if it is a method's."""
+        named = [other for other in [*self._others.get(prefetch.tool, ())] if other._in_use]
+        found = [other for other in named if other._place == self._place] or named
+        if len(found) != 1 or (other := found[0]).rule.keys is None:
+            raise CannotPrefetch("there must be one cached function of that name")
+        if other._is_method and not (own and any(map(other._is_of, type(own[0]).__mro__))):
+            raise CannotPrefetch("a method can be prefetched only after one of the same object")
+        args, kwargs = own[: other._is_method], prefetch.arguments
+        try:
+            other._bind(*args, **kwargs)
+        except TypeError as error:
+            raise CannotPrefetch(f"its arguments do not fit: {error}") from None
+        engine, run = self._engine, partial(other._function, *args, **kwargs)
+
+        async def begun(plain: bool) -> Hit | Ticket:
+            call = other._call(args, kwargs)
+            who = call.caller or Caller()
+            if other._caller and (who.user, who.tenant) != (caller.user, caller.tenant):
+                raise CannotPrefetch("its `caller` gives another user than the call before it had")
+            call = replace(await other._versioned(call, args, plain), prefetch=prefetch)
+            return await begin(engine, call, plain)
+
+        async def as_async() -> None:
+            await complete(engine, await begun(False), run)
+
+        if other.is_async:
+            return as_async, True
+        return lambda: complete_plainly(engine, block(begun(True)), run), False
+
+    @property
+    def _place(self) -> tuple[str, str]:
+        """Its module, and the class or function that it was defined in."""
+        name = getattr(self._function, "__qualname__", "")
+        return getattr(self._function, "__module__", ""), name.rpartition(".")[0]
+
+    def _is_of(self, kind: type) -> bool:
+        return self._place == (kind.__module__, kind.__qualname__)
 
     async def _versioned(self, call: Call, args: tuple[Any, ...], plain: bool = False) -> Call:
         if self._version is None or not call.key:

@@ -12,7 +12,18 @@ from actorcache.caller import Caller
 from actorcache.clock import Clock, system_clock
 from actorcache.config import Config
 from actorcache.declared import Declared
-from actorcache.engine import Engine, block
+from actorcache.engine import (
+    Call,
+    CannotPrefetch,
+    Engine,
+    Prefetch,
+    Runner,
+    begin,
+    block,
+    complete,
+    complete_plainly,
+    enable_prefetch,
+)
 from actorcache.rules.rule import Rule
 from actorcache.rules.selection import Drop, select
 
@@ -32,6 +43,7 @@ class ReadOptions(TypedDict, total=False):
     stale_while_revalidate: float | str
     stale_if_error: float | str
     stale_errors: Iterable[type[Exception] | str]
+    prefetch: Iterable[Mapping[str, Any]]
     verify: float
     when: Mapping[str, str]
     invalidates: Iterable[str] | None
@@ -42,10 +54,21 @@ class Decorators:
 
     _takes_async: ClassVar[bool]
 
-    def __init__(self, config: Config | None = None, *, clock: Clock = system_clock) -> None:
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        clock: Clock = system_clock,
+        run_tool: Callable[[str, dict[str, Any], Caller | None], Any] | None = None,
+    ) -> None:
         if not isinstance(config, Config | None):
             raise TypeError(f"config must be a Config, not a {type(config).__name__}")
+        if run_tool is not None and not callable(run_tool):
+            raise TypeError("run_tool must be a function of a tool's name, arguments and caller")
         self._engine = Engine(Config() if config is None else config, clock)
+        self._run_tool = run_tool
+        if self._engine.rules.has_forecasts:
+            enable_prefetch(self._engine)
         self._paths: set[str] = set()
         self._declared: dict[str, weakref.WeakSet[Declared]] = {}
 
@@ -89,7 +112,7 @@ class Decorators:
         identity = self._identify(function)
 
         def declare(identity: bytes) -> Declared:
-            declared = Declared(self._engine, function, given, read, identity)
+            declared = Declared(self._engine, function, given, read, identity, self._declared)
             self._declared.setdefault(name, weakref.WeakSet()).add(declared)
             return declared
 
@@ -100,6 +123,35 @@ class Decorators:
         # Only its first result shows whether it is to be awaited. Until then it must not be
         # answered from a storage with what an earlier process awaited.
         return declare(identity + b" plain").as_plain(if_awaitable=declare(identity))
+
+    def _runner(self, rule: Rule, caller: Caller | None) -> Runner | None:
+        """How a call made with `call` or `lookup` leads to prefetches."""
+        return partial(self._prefetch, caller) if rule.forecasts else None
+
+    def _prefetch(
+        self, caller: Caller | None, prefetch: Prefetch
+    ) -> tuple[Callable[[], Any], bool]:
+        engine, rule = self._engine, self._engine.rules[prefetch.tool]
+        if self._run_tool is None:
+            raise CannotPrefetch("give the cache a run_tool, with which to run a tool by its name")
+        if rule.keys is None:
+            raise CannotPrefetch("the config does not make that tool cacheable")
+        call = Call(rule, prefetch.arguments, caller, prefetch=prefetch)
+        run = partial(self._run_tool, prefetch.tool, dict(prefetch.arguments), caller)
+
+        async def as_async() -> None:
+            await complete(engine, await begin(engine, call), run)
+
+        def run_plainly() -> Any:
+            if inspect.iscoroutine(result := run()):
+                result.close()
+                raise CannotPrefetch("run_tool returns a coroutine; make it an `async def`")
+            return result
+
+        def plainly() -> None:
+            complete_plainly(engine, block(begin(engine, call, plain=True)), run_plainly)
+
+        return (as_async, True) if _is_async(self._run_tool) else (plainly, False)
 
     def _select(
         self,

@@ -40,6 +40,10 @@ class Stats(BaseModel):
     entries: int = 0
     bytes: int = 0
     seconds_saved: float = 0.0
+    prefetches: int = 0
+    prefetch_hits: int = 0
+    prefetches_wasted: int = 0
+    prefetch_seconds_saved: float = 0.0
 
     @computed_field  # type: ignore[prop-decorator]
     @property

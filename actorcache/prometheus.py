@@ -32,6 +32,10 @@ _COUNTERS = (
     ("expirations", "Entries removed for age.", "expirations"),
     ("invalidations", "Entries removed by writes or on request.", "invalidations"),
     ("saved_seconds", "The time that the tools had taken for answers reused.", "seconds_saved"),
+    ("prefetches", "Reads made before the agent asked.", "prefetches"),
+    ("prefetch_hits", "Prefetches that the agent then used.", "prefetch_hits"),
+    ("prefetches_wasted", "Prefetches that ended unused.", "prefetches_wasted"),
+    ("prefetch_saved_seconds", "The waiting that prefetches saved.", "prefetch_seconds_saved"),
 )
 
 

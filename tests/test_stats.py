@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+from functools import partial
 
 import anyio
 import pytest
@@ -71,7 +72,9 @@ def test_a_frozen_proxy_is_reported_beside_the_others(start):
 @pytest.mark.parametrize("loop", ["trio"])
 def test_watch_follows_proxies_that_come_and_go(start):
     words = [*ACTORCACHE, "stats", "--watch", "--json"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE) as watch:
+    # A shell has its background jobs ignore SIGINT, and their children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stdout=subprocess.PIPE, preexec_fn=heed) as watch:
         try:
             seen = (json.loads(line)["proxies"] for line in watch.stdout)
             assert next(seen) == []

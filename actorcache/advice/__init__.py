@@ -1,1 +1,28 @@
-"""Record calls without their values, and work out from that what is safe to cache."""
+"""From a log of calls to a config that is safe for them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from actorcache.advice.observations import Recorder
+from actorcache.decorator import Decorators
+
+__all__ = ["observe"]
+
+
+@contextmanager
+def observe(cache: Decorators, log: str | os.PathLike[str]) -> Iterator[None]:
+    """Record a cache's calls during the block, for `actorcache advise`. None is cached meanwhile.
+
+    Raises ValueError if the log can't be written, or is some other file.
+    """
+    engine, recorder = cache._engine, Recorder(Path(log).expanduser())
+    engine.bypass = "observed"
+    listener = recorder.listen_to(engine)
+    try:
+        yield
+    finally:
+        engine.listeners = [other for other in engine.listeners if other is not listener]
+        engine.bypass = ""
+        recorder.close()

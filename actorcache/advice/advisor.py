@@ -1,18 +1,19 @@
-"""From evidence to rules. Where evidence is thin, a write keeps dropping what it might change."""
+"""From the evidence in a log to rules, each with its reasons."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
-from actorcache.advice.evidence import Read, Repeat, Spans, Write, fields_of, is_result
+from actorcache.advice import foresight
+from actorcache.advice.evidence import Read, Spans, Write
 from actorcache.advice.files import Files
+from actorcache.advice.invalidation import Link, are_related, count, kin, links_of, whole_drops
 from actorcache.advice.observations import PROFILE, Observation
 from actorcache.config.templates import is_glob
 
-ENOUGH = 3  # Observations that make a pattern.
+_UNSTORED = ("Not stored", "Never stored")
 
 
 @dataclass
@@ -21,6 +22,10 @@ class Item:
 
     rule: dict[str, Any]
     reasons: list[str]
+
+    @property
+    def is_stored(self) -> bool:
+        return self.rule.get("ttl_seconds") != 0
 
     def refuse(self, reason: str) -> None:
         self.rule["ttl_seconds"] = 0
@@ -42,29 +47,9 @@ class Advice:
         }
 
 
-class Link(NamedTuple):
-    """A write's field that has had the values of a read's argument."""
-
-    write: Write
-    path: str
-    read: Read
-    argument: str
-    shared: int
-
-    @property
-    def names_agree(self) -> bool:
-        ours, theirs = (re.sub(r"[_-]|s$", "", p.lower().rpartition(".")[2]) for p in self[1::2])
-        return ours.endswith(theirs) or theirs.endswith(ours)
-
-    def touches(self, repeat: Repeat) -> bool:
-        return self.write.named(self.path, repeat.first.arguments[self.argument], repeat)
-
-    def tag(self, path: str) -> str:
-        files = all(value.startswith("/") for value in self.read.values[self.argument])
-        return f"{self.argument.replace('.', '_')}:{{{path}{'|path' * files}}}"
-
-
-def advise(calls: Sequence[Observation], named: Sequence[str] = ()) -> Advice:
+def advise(
+    calls: Sequence[Observation], named: Sequence[str] = (), prefetch: bool = False
+) -> Advice:
     """`named` are globs of tools that the user vouches for as reads."""
     by_tool = defaultdict(list)
     for call in calls:
@@ -86,29 +71,38 @@ def advise(calls: Sequence[Observation], named: Sequence[str] = ()) -> Advice:
     ]
     reads.sort(key=lambda read: (-_at_stake(read), read.name))
 
-    advice, items = Advice(), {}
+    advice = Advice()
     advice.calls = [files[c.tool].apply(c) if c.tool in files else c for c in calls]
     advice.notes += _unmarked(writes)
     for read in reads:
         advice.reads.append(item := _read_item(read))
         _add_files(item, read, files[read.name])
-        if item.rule.get("ttl_seconds") != 0:
-            items[read] = item
-    links = {read: _links(read, writes) for read in items}
-    dropped = {read: dict(_unsafe(read, writes, links[read])) for read in items}
+    advice.notes += _add_prefetch(advice, reads, writes, prefetch)
+    items = {r: item for r, item in zip(reads, advice.reads, strict=True) if item.is_stored}
+    links = {read: links_of(read, writes) for read in items}
+    dropped = {read: dict(whole_drops(read, writes, links[read])) for read in items}
     for write in writes:
         if not _is_plain(write.name):
             advice.notes.append(f"{write.name!r} can't be named in a rule, so it flushes.")
             continue
-        own = [link for read in items for link in links[read] if link.write is write]
         whole = {read: why[write] for read, why in dropped.items() if write in why}
-        advice.writes.append(item := _write_item(write, own, whole))
+        own = [link for read in items for link in links[read] if link.write is write]
+        own = [link for link in own if link.read not in whole]
+        advice.writes.append(item := _write_item(write, own, whole, len(items)))
         for link in own:
             tags = (
                 items[link.read].rule.setdefault("tags", []) if "invalidates" in item.rule else None
             )
             if tags is not None and link.tag(link.argument) not in tags:
                 tags.append(link.tag(link.argument))
+    for glob, group in kin([write for write in writes if _is_plain(write.name)]):
+        touched = {read for read in items for write in group if write in dropped[read]}
+        touched |= {read for read in items if any(link.write in group for link in links[read])}
+        gone = [r for r in items if r in touched or not r.is_steady or are_related(r.name, glob)]
+        if len(gone) < len(items):
+            reason = "Any write of this kind that the log lacks spares what none was seen to touch."
+            rule = {"name": glob, "invalidates": [f"tool:{read.name}" for read in gone]}
+            advice.writes.append(Item(rule, [reason]))
     return advice
 
 
@@ -170,6 +164,41 @@ def _add_files(item: Item, read: Read, files: Files) -> None:
         )
 
 
+def _add_prefetch(
+    advice: Advice, reads: list[Read], writes: list[Write], wanted: bool
+) -> list[str]:
+    """Add the prefetch rules if they are wanted. Returns what to say of them either way."""
+    items = {item.rule["name"]: item for item in advice.reads}
+    # A read that was asked again only to see a write's effect, if at all, is stored for a prefetch.
+    untried = {
+        read.name
+        for read in reads
+        if read.calls
+        and not read.calls[-1].volatile
+        and all(r.changed and any(write.concerns(r) for write in writes) for r in read.repeats)
+    }
+    stored = {name for name, item in items.items() if item.is_stored}
+    plain, best = foresight.learn(advice.calls, items.keys(), stored | untried)
+    if not best.made:
+        return ["The log supports no prefetch rule."] if wanted else []
+    for guess, made in best.made.items() if wanted else ():
+        cause, target, used = items[guess.after], items[guess.tool], best.used[guess]
+        cause.rule.setdefault("prefetch", []).append(guess.as_config())
+        cause.reasons.append(
+            f"Prefetch {guess.tool}: of {made} such reads, {used} would have been used and "
+            f"{made - used} wasted."
+        )
+        if not target.is_stored:
+            del target.rule["ttl_seconds"]
+            target.reasons[:] = [r for r in target.reasons if not r.startswith(_UNSTORED)]
+            target.reasons.append("Stored for the sake of prefetch. Default TTL, untested.")
+    gain = (
+        f"{best.hits - plain.hits} more of the {best.reads} reads would hit, for "
+        f"{best.upstream_reads / best.reads:.2f} times the upstream reads of no cache"
+    )
+    return [f"With its prefetch rules, {gain}." if wanted else f"With --prefetch, {gain}."]
+
+
 def _unmarked(writes: list[Write]) -> list[str]:
     """A tool with no mark at all is taken for a write, though it may only read."""
     names = [write.name for write in writes if write.calls[-1].read_only is None]
@@ -181,86 +210,18 @@ def _unmarked(writes: list[Write]) -> list[str]:
     ]
 
 
-def _links(read: Read, writes: list[Write]) -> list[Link]:
-    """The fields by which writes name what this tool reads."""
-    chosen: list[Link] = []
-    doubtful: list[Link] = []
-    changes = [repeat for repeat in read.repeats if repeat.changed]
-    for argument, first_read in read.values.items():
-        is_id = read.is_named_by(argument)
-        for write in writes:
-            for path, calls in write.fields.items():
-                # A new id in a result names nothing that anyone could have read before.
-                shared = sum(
-                    value in first_read
-                    and (not is_result(path) or first_read[value] < group[-1].end)
-                    for value, group in calls.items()
-                )
-                link = Link(write, path, read, argument, shared)
-                if not shared:
-                    continue
-                likely = link.names_agree or (shared >= ENOUGH and shared >= len(calls) / 2)
-                if likely and not is_id:
-                    # An argument that many calls share links them unless the log shows otherwise.
-                    likely = (
-                        link.names_agree
-                        and not is_result(path)
-                        and _count(link, changed=False) < ENOUGH
-                    )
-                (chosen if likely else doubtful).append(link)
-    for link in sorted(doubtful, key=lambda link: (is_result(link.path), -link.shared)):
-        left = [r for r in changes if link.touches(r) and not any(c.touches(r) for c in chosen)]
-        if len(left) >= 2 and _count(link, changed=True) >= _count(link, changed=False):
-            chosen.append(link)
-    return [link for link in chosen if not _repeats_an_argument(link, chosen)]
-
-
-def _count(link: Link, *, changed: bool) -> int:
-    return sum(repeat.changed == changed and link.touches(repeat) for repeat in link.read.repeats)
-
-
-def _repeats_an_argument(link: Link, links: list[Link]) -> bool:
-    """Such a tag adds nothing, and costs its whole family whenever the write fails."""
-    same = link.write, link.argument
-    paths = [o.path for o in links if (o.write, o.argument) == same and not is_result(o.path)]
-    return is_result(link.path) and all(
-        set(fields.get(link.path, ())) <= {v for path in paths for v in fields.get(path, ())}
-        for fields in map(fields_of, link.write.successes)
-    )
-
-
-def _unsafe(read: Read, writes: list[Write], links: list[Link]) -> Iterator[tuple[Write, str]]:
-    """The writes that must drop all of this tool's answers, and why."""
-    blamed: set[Write] = set()
-    suspects = [
-        {write for write in writes if write.any_ran.within(repeat)}
-        for repeat in read.repeats
-        if repeat.changed and not any(link.touches(repeat) for link in links)
-    ]
-    for group in sorted(suspects, key=len):
-        blamed |= set() if group & blamed else group
-    for write in writes:
-        own = [link for link in links if link.write is write]
-        if write in blamed:
-            yield write, "an answer changed across this write, and no tag explains it"
-        elif not any(link.names_agree or _count(link, changed=True) for link in own):
-            calm = sum(not r.changed and write.succeeded.within(r) for r in read.repeats)
-            if calm < ENOUGH:
-                yield write, f"thin evidence, answers seen to outlast this write: {calm}"
-
-
-def _write_item(write: Write, links: list[Link], whole: dict[Read, str]) -> Item:
+def _write_item(write: Write, links: list[Link], whole: dict[Read, str], cached: int) -> Item:
     rule: dict[str, Any] = {"name": write.name}
-    if len(write.successes) < ENOUGH:
-        return Item(rule, [f"Keeps the flush: thin evidence, successes: {len(write.successes)}."])
-    if not links:
-        return Item(rule, ["Keeps the flush: it names nothing that a cached read names."])
+    if len(whole) == cached:
+        why = next(iter(whole.values()), "no read is cached")
+        return Item(rule, [f"Keeps the flush: it may change every cached read ({why})."])
     tags = [link.tag(link.path) for link in links] + [f"tool:{read.name}" for read in whole]
     reasons = [
         f"{link.path} named {link.read.name}'s {link.argument} (values in common: {link.shared}); "
-        f"answers after it: {_count(link, changed=True)} changed, "
-        f"{_count(link, changed=False)} did not."
+        f"answers after it: {count(link, changed=True)} changed, "
+        f"{count(link, changed=False)} did not."
         for link in links
     ]
+    reasons += [] if tags else ["No cached read was seen to change across it."]
     reasons += [f"Drops all of {read.name}: {why}." for read, why in whole.items()]
     return Item(rule | {"invalidates": list(dict.fromkeys(tags))}, reasons)

@@ -4,9 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from actorcache.advice.observations import Observation
+
+ENOUGH = 3  # Observations that make a pattern.
+PLENTY = 10  # Those that also rule out an effect which comes only now and then.
 
 
 class Spans:
@@ -67,6 +71,11 @@ class Read:
                 }
         return read
 
+    @cached_property
+    def is_steady(self) -> bool:
+        """Whether it was repeated often, and nothing was ever seen to change an answer."""
+        return len(self.repeats) >= PLENTY and not any(repeat.changed for repeat in self.repeats)
+
     def is_named_by(self, path: str) -> bool:
         """Whether this argument alone tells the calls apart, as an id does and a date does not."""
         different = {repr(sorted(call.arguments.items())) for call in self.calls}
@@ -88,6 +97,11 @@ class Write:
                 for value in values:
                     self.fields[path].setdefault(value, []).append(call)
         self._spans: dict[tuple[str, str], Spans] = {}
+
+    def concerns(self, repeat: Repeat) -> bool:
+        """Whether a call between the two reads had the value of one of their arguments."""
+        arguments = repeat.first.arguments.values()
+        return any(self.named(path, values, repeat) for path in self.fields for values in arguments)
 
     def named(self, path: str, values: list[str], repeat: Repeat) -> bool:
         """Whether a call that had one of these values at this path ran between the two reads."""

@@ -1,5 +1,6 @@
 """The log of calls: one line of JSON each, with a salted digest in place of every value."""
 
+import dataclasses
 import os
 import re
 import time
@@ -14,14 +15,16 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from actorcache.caller import Origin
+from actorcache.caller import Caller, Origin
 from actorcache.engine import Answered, CallEvent, Cancelled, Engine, NeverRan, Unknown
 from actorcache.log import log
 from actorcache.rules import results
+from actorcache.rules.fields import child, is_model, names_in
 from actorcache.rules.keys import encode
 from actorcache.rules.profile import Known, Profile
 from actorcache.rules.tags import texts
 from actorcache.rules.validators import Locate, locator, paths_among, state_of
+from actorcache.rules.values import ATOMS
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20
@@ -52,6 +55,10 @@ class Observation(Struct, kw_only=True):
     # Earlier releases wrote none of these.
     run: str = ""  # It differs after each start of a proxy.
     states: dict[str, str] | None = None  # Of the files that each argument, or `PROFILE`, names.
+    caller: str = ""
+    whole: list[str] = []  # What `{result}` stands for.
+    typed: list[str] = []  # The fields whose values are not text; a result's start with `result`.
+    flat: bool = True  # `arguments` has every argument, and each is one plain value.
     volatile: bool = False  # The server's profile says that it must not be cached.
 
     @property
@@ -82,22 +89,33 @@ class Recorder:
             os.close(self._fd)
             self._fd = None
 
-    def listen_to(self, engine: Engine) -> None:
-        engine.listeners.append(partial(self._heard, engine))
+    def listen_to(self, engine: Engine) -> Callable[[CallEvent], None]:
+        engine.listeners.append(listener := partial(self._heard, engine))
+        return listener
 
     def _heard(self, engine: Engine, event: CallEvent) -> None:
-        rule, caller, ending = event.call.rule, event.call.caller, event.ending
-        if isinstance(caller, Origin) and not isinstance(ending, NeverRan):
+        rule, caller, ending = event.call.rule, event.call.caller or Caller(), event.ending
+        who: list[Any] = [engine.place, caller.user, caller.tenant, caller.server]
+        detail = b""
+        if isinstance(caller, Origin):
+            who, detail = [*who, caller.credentials], caller.variant
+        is_write = rule.read is None and not rule.bypass
+        if (
+            event.outcome == "bypass"
+            and event.reason != "unreadable"
+            and type(ending) is not NeverRan
+        ):
             self.record(
                 rule.tool,
-                rule.hint,
+                False if is_write and rule.hint is None else rule.hint,
                 rule.read is not None and not rule.when,
                 self.clock() - event.duration,
-                [engine.place, caller.credentials, caller.variant],
+                who,
                 dict(event.call.arguments),
                 ending.result if isinstance(ending, Answered) else None,
                 unknown=isinstance(ending, Unknown | Cancelled),
                 profile=engine.rules.profile,
+                variant=detail,
             )
 
     def record(
@@ -112,16 +130,26 @@ class Recorder:
         *,
         unknown: bool = False,
         profile: Profile | None = None,
+        variant: bytes = b"",
     ) -> None:
-        """`result` is None for an error. Nothing here fails a call."""
+        """`result` is None for an error. `variant` is what else the answer depends on.
+
+        Nothing here fails a call."""
         if self._fd is None:
             return
         try:
             answered = result is not None and results.outcome(result) is results.Outcome.ANSWER
             fields: Fields = {}
+            typed = {path for path, leaf in _leaves(arguments, ()) if not isinstance(leaf, str)}
             known = profile.reads.get(tool) if profile and profile.is_here else None
-            for source in reversed(results.sources(result)[:-1] if answered else []):
+            sources = results.sources(result) if answered else []
+            for source in reversed(sources[:-1] if results.is_mcp(result) else sources):
                 fields |= self._fields(source)
+                typed |= {f"result.{p}" for p, v in _leaves(source, ()) if not isinstance(v, str)}
+            whole = {"result": results.whole(result) if answered else None}
+            typed |= {path for path, leaf in _leaves(whole, ()) if not isinstance(leaf, str)}
+            given = self._fields(arguments)
+            logged = {"result", *given, *(f"result.{path}" for path in fields)}
             observation = Observation(
                 tool=tool[:200],
                 read_only=read_only,
@@ -129,11 +157,15 @@ class Recorder:
                 start=start,
                 seconds=max(0, self.clock() - start),
                 outcome="answer" if answered else "unknown" if unknown else "failed",
-                key=self._digest(encode((caller, arguments))),
+                key=self._digest(encode((caller, variant, arguments))),
                 answer=self._digest(encode((results.essence(result),))) if answered else "",
-                arguments=self._fields(arguments),
+                arguments=given,
                 result=fields,
                 run=self._run,
+                caller=self._digest(encode((caller,))),
+                whole=self._fields(whole, depth=1).get("result", []),
+                typed=sorted(typed & logged),
+                flat=all(n in given and type(v) in ATOMS for n, v in arguments.items()),
                 states=self._states(arguments, known) if answered else {},
                 volatile=profile is not None and tool not in profile.reads,
             )
@@ -144,8 +176,8 @@ class Recorder:
         except OSError as error:
             log("warning", "no more calls are recorded", error=str(error))
             self.close()
-        except (ValueError, RecursionError):
-            log("warning", "a call was too deeply nested to record", tool=tool[:200])
+        except (ValueError, TypeError, RecursionError) as error:
+            log("warning", "a call can't be recorded", tool=tool[:200], error=type(error).__name__)
 
     def _states(self, arguments: dict[str, Any], known: Known | None) -> dict[str, str]:
         """What `depends_on` would see. A state that it could not trust equals no other."""
@@ -167,9 +199,9 @@ class Recorder:
     def _digest(self, data: bytes) -> str:
         return blake2b(data, digest_size=8, key=self._salt).hexdigest()
 
-    def _fields(self, value: Any) -> Fields:
+    def _fields(self, value: Any, depth: int = MAX_DEPTH) -> Fields:
         found: dict[str, set[str]] = {}
-        for path, leaf in _leaves(value, ()):
+        for path, leaf in _leaves(value, (), depth):
             if path in found or len(found) < MAX_FIELDS:
                 values = found.setdefault(path, set())
                 if len(values) <= MAX_VALUES:
@@ -183,14 +215,16 @@ class Recorder:
         return "/" * is_path + self._digest(text.encode(errors="surrogatepass"))
 
 
-def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list):
+def _leaves(value: Any, path: tuple[str, ...], depth: int = MAX_DEPTH) -> Iterator[tuple[str, Any]]:
+    if is_model(value) or dataclasses.is_dataclass(value):
+        value = {name: child(value, name) for name in names_in(value)}
+    if isinstance(value, list | tuple):
         for item in value[: MAX_VALUES + 1]:
-            yield from _leaves(item, path)
+            yield from _leaves(item, path, depth)
     elif isinstance(value, dict):
-        for name, item in value.items() if len(path) < MAX_DEPTH else ():
-            if _FIELD.fullmatch(name):
-                yield from _leaves(item, (*path, name))
+        for name, item in value.items() if len(path) < depth else ():
+            if isinstance(name, str) and _FIELD.fullmatch(name):
+                yield from _leaves(item, (*path, name), depth)
     elif path:
         yield ".".join(path), value
 

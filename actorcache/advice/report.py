@@ -22,7 +22,7 @@ async def replay(calls: Sequence[Observation], settings: dict[str, Any]) -> Coun
     The files are not here to be checked, but their recorded state is in each call's key.
     """
     counts: Counter[str] = Counter()
-    reads = [{**read, "depends_on": None} for read in settings["cacheable_tools"]]
+    reads = [{**read, "depends_on": None, "prefetch": ()} for read in settings["cacheable_tools"]]
     config, now = Config(**settings | {"cacheable_tools": reads}), 0.0
     async with ToolCache(config, clock=lambda: now) as cache:
         for call in calls:
@@ -30,7 +30,7 @@ async def replay(calls: Sequence[Observation], settings: dict[str, Any]) -> Coun
             arguments = {**call.arguments, "(key)": call.key}
             found = await cache.lookup(call.tool, arguments, read_only_hint=call.read_only)
             if isinstance(found, Hit):
-                stale = call.outcome == "answer" and found.result["answer"] != call.answer
+                stale = int(call.outcome == "answer" and found.result["answer"] != call.answer)
                 counts.update({"hits": 1, "stale": stale, f"stale {call.tool}": stale})
                 counts["milliseconds"] += round(call.seconds * 1000)
             elif call.outcome == "answer":

@@ -12,6 +12,9 @@ def advise(
         list[str] | None,
         typer.Option(metavar="GLOB", help="Take these tools for reads, though unmarked."),
     ] = None,
+    prefetch: Annotated[
+        bool, typer.Option("--prefetch", help="Add the prefetch rules that the log supports.")
+    ] = False,
 ) -> None:
     """Print a config, with its evidence, from a log of `proxy --observe`."""
     import anyio
@@ -26,7 +29,7 @@ def advise(
             fail(f"{log} has no calls yet; use your agent through the proxy first", 1)
         if damaged:
             say(f"warning: skipped {damaged} damaged lines of {log}")
-        for line in anyio.run(report, advisor.advise(calls, cache or ())):
+        for line in anyio.run(report, advisor.advise(calls, cache or (), prefetch)):
             print(printable(line))  # Its escapes mean the same in a quoted YAML string.
     except (observations.LogError, ConfigError) as error:
         fail(str(error))

@@ -78,7 +78,11 @@ async def _repeat(
         start = perf_counter()
         result = await client.request("tools/call", params)
         milliseconds = (perf_counter() - start) * 1000
-        own = (e for e in events if e.call.rule.tool == params["name"] and e.outcome != "refresh")
+        own = (
+            e
+            for e in events
+            if e.call.rule.tool == params["name"] and e.outcome not in ("refresh", "prefetch")
+        )
         kind, why = next(((e.outcome, e.reason) for e in own), ("bypass", "not chosen"))
         note = f"  ({why})" if kind == "bypass" else ""
         print(f"{number}  {kind:<6} {milliseconds:8.2f} ms{note}", file=sys.stderr)

@@ -118,6 +118,8 @@ def _lines(rule: "Rule") -> Iterator[str]:
         if read.depends_on or (rule.locate and rule.known):
             described = rule.known.described if rule.known else ""
             yield f"depends on: {', '.join(read.depends_on or [described])}"
+        if read.prefetch:
+            yield f"then prefetches: {', '.join(item.tool for item in read.prefetch)}"
         if read.tags:
             yield f"tags: {', '.join(read.tags)}"
         if seconds := read.stale_while_revalidate:

@@ -81,11 +81,13 @@ class Screen:
                 yield Text.assemble("hit ratio ", (line, "green"), no_wrap=True)
             if proxy.reply.stats:
                 yield _table(proxy.reply.stats, options.max_width)
+                yield from map(Text, _prefetches(proxy.reply.stats))
         for reply in self._totals:
             yield Text()
             title = f"{reply.label} (last {self._days} days{_profile(reply)})"
             yield Text(printable(title), "bold cyan")
             yield _table(reply.stats, options.max_width)
+            yield from map(Text, _prefetches(reply.stats))
         replies = [*(proxy.reply for proxy in self._proxies), *self._totals]
         met = {reason for reply in replies for reason in reply.stats.get("bypass_reasons", ())}
         for number, reason in enumerate(sorted(met & _NEXT_STEPS.keys())):
@@ -94,6 +96,16 @@ class Screen:
 
 def _profile(reply: "Reply") -> str:
     return f", profile {reply.profile}" if reply.profile else ""
+
+
+def _prefetches(stats: dict[str, Any]) -> Iterator[str]:
+    for name, row in sorted(stats["tools"].items()) or [("total", stats)]:
+        if row.get("prefetches"):  # An earlier release has no such figure.
+            yield (
+                f"prefetches of {printable(name)}: {row['prefetches']:,} made, "
+                f"{row['prefetch_hits']:,} used, {row['prefetches_wasted']:,} wasted, "
+                f"{_duration(row['prefetch_seconds_saved'])} saved"
+            )
 
 
 def _table(totals: dict[str, Any], width: int) -> "RenderableType":

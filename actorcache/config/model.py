@@ -19,7 +19,7 @@ from pydantic import (
 
 from actorcache.config import plugin_file
 from actorcache.config.errors import ConfigError, Location, closest, explain, show, suggest
-from actorcache.config.templates import is_glob, parse_dependency, parse_tag
+from actorcache.config.templates import is_glob, parse_argument, parse_dependency, parse_tag
 from actorcache.config.units import parse_duration, parse_size
 
 _KEY_PARTS = ("tool_name", "arguments", "user", "tenant", "server")
@@ -76,6 +76,11 @@ def _write_tag(text: str) -> str:
 def _dependency(value: object) -> str:
     parse_dependency(text := _name(os.fspath(value) if isinstance(value, os.PathLike) else value))
     return text
+
+
+def _argument(value: object) -> object:
+    parse_argument(value)
+    return value
 
 
 def _storage(value: object) -> str:
@@ -136,6 +141,13 @@ class _Section(BaseModel):
         return given
 
 
+class PrefetchConfig(_Section):
+    """An item of `prefetch`: a read that is likely to follow this one."""
+
+    tool: _Name
+    arguments: dict[str, Annotated[Any, AfterValidator(_argument)]] = Field(default_factory=dict)
+
+
 class ReadConfig(_Section):
     """An item of `cacheable_tools`."""
 
@@ -151,6 +163,7 @@ class ReadConfig(_Section):
     stale_if_error: _Duration = 0.0
     stale_errors: _Errors | None = None
     verify: _Share | None = None
+    prefetch: tuple[PrefetchConfig, ...] = ()
     when: dict[_Path, Annotated[str, BeforeValidator(_pattern)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -213,6 +226,8 @@ class Config(_Section):
     storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
     verify: _Share = 0.0
     read_only: bool = False
+    max_prefetches: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 8
+    max_running_prefetches: Annotated[int, Field(gt=0), BeforeValidator(_not_bool)] = 4
     profiles: bool = True
     mark_hits: bool = True
     unlisted_tools: Literal["flush", "ignore"] | None = None
@@ -262,6 +277,14 @@ class Config(_Section):
                         f"{show(tool.name)} is in {key} twice; merge the two", (key, index)
                     )
                 seen.add(tool.name)
+        writes = {write.name for write in self.writing_tools}
+        writes -= {read.name for read in self.cacheable_tools}
+        for index, read in enumerate(self.cacheable_tools):
+            for item in (item for item in read.prefetch if item.tool in writes):
+                raise ConfigError(
+                    f"{show(item.tool)} is in writing_tools, and only a read can be prefetched",
+                    ("cacheable_tools", index, "prefetch"),
+                )
         always_read = {read.name for read in self.cacheable_tools if not read.when}
         for index, write in enumerate(self.writing_tools):
             if write.name in always_read and not is_glob(write.name):

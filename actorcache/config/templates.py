@@ -1,9 +1,10 @@
 """The syntax of tags and paths with holes, such as `user:{user_id}` or `/srv/{folder}/**`."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _HOLE = re.compile(r"\{([^{}]*)\}")
+_FIELD = re.compile(r"\{([\w.-]+)\}")  # An argument may well have braces of its own, as JSON does.
 
 
 class Hole(NamedTuple):
@@ -56,6 +57,14 @@ def parse_dependency(text: str) -> tuple[list[str | Hole], bool]:
         raise ValueError(f"path {text!r} is checked before the tool runs, so it has no result")
     pieces = [holes[n // 2] if n % 2 else part for n, part in enumerate(parts)]
     return [piece for piece in pieces if piece], path != text
+
+
+def parse_argument(value: object) -> list[Any]:
+    """The parts of an argument in `prefetch`. Anything but a text with holes stands as it is."""
+    if not isinstance(value, str) or not _FIELD.search(value):
+        return [value]
+    parts = _FIELD.split(value)
+    return [_hole(value, p) if n % 2 else p for n, p in enumerate(parts) if p or n % 2]
 
 
 def _hole(template: str, text: str) -> Hole:

@@ -14,7 +14,18 @@ from actorcache.storage.usage import Usage
 
 DAYS = 7
 INTERVAL = 2.0  # A proxy that is killed outright loses the calls of so many seconds.
-_FIGURES = ("hits", "joined", "misses", "seconds_saved", "verified", "mismatches")
+_FIGURES = (
+    "hits",
+    "joined",
+    "misses",
+    "seconds_saved",
+    "verified",
+    "mismatches",
+    "prefetches",
+    "prefetch_hits",
+    "prefetches_wasted",
+    "prefetch_seconds_saved",
+)
 _BYPASS = "bypass:"
 
 

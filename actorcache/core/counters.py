@@ -25,6 +25,10 @@ class Counters:
     entries: int = 0
     bytes: int = 0
     seconds_saved: float = 0.0
+    prefetches: int = 0
+    prefetch_hits: int = 0
+    prefetches_wasted: int = 0
+    prefetch_seconds_saved: float = 0.0
 
 
 class ToolCounters(dict[str, Counters]):

@@ -1,4 +1,4 @@
-"""What a call asks of the state, and the answers that are offered to it. None of these changes."""
+"""What a call asks of the state, and the answers that are offered to it. Only a tally changes."""
 
 from enum import Enum, auto
 from math import inf
@@ -39,6 +39,13 @@ class Plan(Struct, frozen=True):
         return (*self.tags, self.call_tag, *self.marks)
 
 
+class Tally(Struct):
+    """How many reads one prefetch rule has made lately, and how many the agent then used."""
+
+    made: int = 0
+    used: int = 0
+
+
 class Manner(Struct, frozen=True):
     """How a read is to be looked up."""
 
@@ -50,6 +57,7 @@ class Manner(Struct, frozen=True):
     # The reads whose tools made this call. To wait for one of them would be a deadlock.
     parents: tuple[object, ...] = ()
     max_age: float = inf  # No older entry may answer it.
+    prefetch: Tally | None = None  # Nobody has asked for it yet. It is counted here.
 
 
 class Loaded(Struct, frozen=True):

@@ -9,7 +9,8 @@
    it is settled. If its outcome is unknown it drops the most, at once and again at its
    deadline, and in between nothing that it covers is stored.
 4. Each open call has a deadline, so nothing waits or is held for ever.
-5. Each lookup that is answered counts once: as a hit, a miss, a join or a bypass.
+5. Each lookup that is answered counts once: as a hit, a miss, a join or a bypass. A prefetch is
+   none of these. If it runs its tool, it counts as made, and later as used or as wasted.
 6. With a storage, a miss asks it first, and all that others must know goes in the `outbox`. Memory
    is used only while it is trusted to have heard of their writes.
 
@@ -29,6 +30,7 @@ from actorcache.core.entry import Entry, shared_cost, shared_size, size_of
 from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.plan import Fetched, Join, Loaded
 from actorcache.core.progress import Progress, Stage
+from actorcache.core.unused import Unused
 
 
 class State:
@@ -61,6 +63,7 @@ class State:
         self._open: OrderedDict[Progress, None] = OrderedDict()  # In order of deadline.
         self._flights: dict[bytes, Progress] = {}
         self._refreshes: dict[bytes, Progress] = {}
+        self._unused = Unused()
         self._flushed: deque[Entries] = deque()
         self._emptied: list[object] = []
 
@@ -68,18 +71,27 @@ class State:
 
     def count_hits(self, hits: Iterable[Entry]) -> None:
         current, touch = self.entries.index.get, self.entries.policy.touch
+        unused = self._unused
         for entry in hits:
             counters = entry.counters
             counters.hits += 1
             counters.seconds_saved += entry.cost
             if current(key := entry.key) is entry:
                 touch(key)
+            if unused:
+                unused.use(entry, entry.cost)
 
     def lookup(self, call: Progress, now: float) -> None:
         plan, manner = call.plan, call.manner
         if plan.bypass:
             self._bypass(call, now)
-        elif manner.refresh or not (self._serve(call, now) or self._join(call, now)):
+        elif manner.prefetch and self._is_needless(call, now):
+            self._report(call)
+        elif (
+            manner.refresh
+            or manner.prefetch
+            or not (self._serve(call, now) or self._join(call, now))
+        ):
             self._flights[plan.key] = self._leader(call, now)
             if self.outbox is not None and plan.terms.rule and manner.fetch and not manner.refresh:
                 self._start(call, now, Stage.FETCHING)
@@ -98,6 +110,16 @@ class State:
             return None
         entry.counters.stale_hits += now >= entry.deadline
         return entry
+
+    def _is_needless(self, prefetch: Progress, now: float) -> bool:
+        """Whether its answer is here or on its way, or a write would hide it."""
+        plan = prefetch.plan
+        entry, leader = self._servable(plan.key, now), self._flights.get(plan.key)
+        return (
+            (entry is not None and now < entry.deadline)
+            or (leader is not None and not self._outdated(leader, now))
+            or (self.holds.count > 0 and self.holds.covers(plan.all_tags))
+        )
 
     def _bypass(self, call: Progress, now: float) -> None:
         plan = call.plan
@@ -157,7 +179,7 @@ class State:
         if leader.waiters is None:
             leader.waiters = OrderedDict()
         leader.waiters[call] = None
-        call.waiters = leader.waiters
+        call.waiters, call.started = leader.waiters, now
         call.move(Stage.WAITING)
         return True
 
@@ -179,7 +201,9 @@ class State:
         return self._log.touched(read.plan.all_tags, read.began)
 
     def _miss(self, call: Progress, now: float) -> None:
-        if not call.manner.tentative:
+        if call.manner.prefetch:
+            self._unused.make(call.manner.prefetch, self.counters[call.plan.tool])
+        elif not call.manner.tentative:
             self.counters[call.plan.tool].misses += 1
         call.waiters = None
         self._start(call, now)
@@ -221,13 +245,14 @@ class State:
         if found is not None and now - found.born <= call.manner.max_age:
             entry = self._adopt(call, found, now)
         if entry is not None and now < entry.deadline:
-            self.count_hits((entry,))
+            if not call.manner.prefetch:
+                self.count_hits((entry,))
             self._share(entry, self._end(call, Stage.CLOSED))
-            call.entry = entry
+            call.entry, call.would_wait = entry, call.manner.prefetch is not None
             self.ready.append(call)
-        elif elsewhere or self._usable(call, now) is not None:
+        elif elsewhere or (not call.manner.prefetch and self._usable(call, now) is not None):
             waiters = self._end(call, Stage.NEW)
-            if not self._serve(call, now):
+            if call.manner.prefetch or not self._serve(call, now):
                 self._report(call)
             self._hand_over(waiters, now)
         else:
@@ -301,13 +326,22 @@ class State:
         call.not_stored = reason
         if reason == "too large":
             self._erase(call)
-        self._share(entry, self._end(call, Stage.CLOSED))
+        if call.manner.prefetch:
+            self._unused[entry] = call.manner.prefetch
+        self._share(
+            entry, self._end(call, Stage.CLOSED), call.started if call.manner.prefetch else None
+        )
+        if reason:
+            self._unused.waste(entry)
 
-    def _share(self, entry: Entry, waiters: Iterable[Progress]) -> None:
+    def _share(self, entry: Entry, waiters: Iterable[Progress], ahead: float | None = None) -> None:
+        """`ahead` is when a prefetch began. It saves its waiters only the time before they came."""
         # Each waiter joined before any write that outdates this result had ended.
         for waiter in waiters:
             entry.counters.joined += 1
-            entry.counters.seconds_saved += entry.cost
+            saved = entry.cost if ahead is None else max(waiter.started - ahead, 0)
+            entry.counters.seconds_saved += saved
+            self._unused.use(entry, saved)
             waiter.entry, waiter.joined = entry, True
             waiter.move(Stage.CLOSED)
             self.ready.append(waiter)
@@ -321,6 +355,7 @@ class State:
             return
         if not call.manner.tentative:
             self.counters[call.plan.tool].not_stored[reason] += 1
+        self._lose(call)
         if supersedes and self._supersede(call.plan.key, call.began):
             self._erase(call)
         for waiter in self._end(call, Stage.CLOSED):
@@ -332,7 +367,12 @@ class State:
             del call.waiters[call]
             call.move(Stage.CLOSED)
         elif call.stage is not Stage.CLOSED:
+            self._lose(call)
             self._hand_over(self._end(call, Stage.CLOSED), now)
+
+    def _lose(self, call: Progress) -> None:
+        if call.manner.prefetch and call.stage in (Stage.OPEN, Stage.LAPSED):
+            self.counters[call.plan.tool].prefetches_wasted += 1
 
     def _hand_over(self, waiters: "OrderedDict[Progress, None]", now: float) -> None:
         while waiters:
@@ -422,6 +462,8 @@ class State:
         if count := len(self.entries.index):
             self._flushed.append(self.entries)
             self.entries = Entries(self._eviction, self._max_entries, self._max_bytes)
+            for entry in [*self._unused]:
+                self._unused.waste(entry)
             for counters in self.counters.values():
                 counters.invalidations += counters.entries
                 counters.entries = counters.bytes = 0
@@ -503,6 +545,7 @@ class State:
 
     def _remove(self, entry: Entry) -> None:
         self.entries.remove(entry)
+        self._unused.waste(entry)
         entry.counters.entries -= 1
         entry.counters.bytes -= entry.size
 

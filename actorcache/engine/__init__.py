@@ -2,7 +2,7 @@
 
 from actorcache.actors.signals import block
 from actorcache.core.plan import Join
-from actorcache.engine.call import Call, Hit, Ticket, WouldWait, checked, status
+from actorcache.engine.call import Call, Hit, Prefetch, Runner, Ticket, WouldWait, checked, status
 from actorcache.engine.completion import attempt, complete, complete_plainly
 from actorcache.engine.endings import (
     Answered,
@@ -18,19 +18,23 @@ from actorcache.engine.endings import (
 from actorcache.engine.events import CallEvent
 from actorcache.engine.lifetime import Engine
 from actorcache.engine.path import begin, finish, forget, fresh, hit_of, invalidate
+from actorcache.engine.prefetch import CannotPrefetch, enable_prefetch
 
 __all__ = [
     "Answered",
     "Call",
     "CallEvent",
     "Cancelled",
+    "CannotPrefetch",
     "Ending",
     "Engine",
     "Failed",
     "Hit",
     "Join",
     "NeverRan",
+    "Prefetch",
     "Refused",
+    "Runner",
     "Ticket",
     "Unfit",
     "Unknown",
@@ -41,6 +45,7 @@ __all__ = [
     "checked",
     "complete",
     "complete_plainly",
+    "enable_prefetch",
     "ending_of",
     "finish",
     "forget",

@@ -1,8 +1,8 @@
 """What a front end gives to `begin`, and what it gets back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -10,7 +10,24 @@ from actorcache.actors.owner import Owner
 from actorcache.caller import Caller
 from actorcache.core.plan import Join, Plan
 from actorcache.core.progress import Progress
+from actorcache.rules.forecast import Forecast
 from actorcache.rules.rule import Rule
+
+
+class Prefetch(NamedTuple):
+    """A read to make before the agent asks for it."""
+
+    forecast: Forecast
+    arguments: dict[str, Any]
+
+    @property
+    def tool(self) -> str:
+        return self.forecast.tool
+
+
+# A front end's way to make a prefetch as the caller of some call. It gives a function that does so,
+# and whether that function is async.
+Runner: TypeAlias = Callable[[Prefetch], tuple[Callable[[], Any], bool]]
 
 
 class Call(Struct, frozen=True):
@@ -31,6 +48,8 @@ class Call(Struct, frozen=True):
     foreground: bool = False
     version: bytes = b""  # The state of something that the answer depends on.
     max_age: float = inf  # No older entry may answer it.
+    runner: Runner | None = None  # Without one, this call leads to no prefetch.
+    prefetch: Prefetch | None = None  # Nobody has asked for this call yet.
     key: bytes = b""  # If the front end has made it already.
 
     @property
@@ -69,7 +88,10 @@ class Hit(Struct, frozen=True):
 
 
 class WouldWait(Exception):
-    """An equal read is in flight, and the call said `Join.REPORT`. Nothing was begun."""
+    """An equal read is in flight, and the call said `Join.REPORT`. Nothing was begun.
+
+    A prefetch gets this whenever there is no point in running its tool.
+    """
 
 
 class Status(NamedTuple):

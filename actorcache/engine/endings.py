@@ -41,6 +41,7 @@ class Failed(Struct, frozen=True):
     """The tool has ended with no result."""
 
     allows_stale: bool = True
+    throttled: bool = False  # The upstream asks for fewer calls.
 
 
 class Refused(Struct, frozen=True):
@@ -80,18 +81,17 @@ def ending_of(ticket: Ticket, error: BaseException | None, unknown: bool | None 
         return Cancelled()
     if ticket._plan.bypass:
         if errors.is_final(error, rule.final_errors):
-            return Failed()
+            return Failed(throttled=errors.is_throttling(error))
         if ticket._plan.drop:
             event = "a write may yet land, so what it affects is not cached for ticket_timeout"
             hint = "if this error means that it has ended, name it in final_errors"
             rule.warn(f"{event}; {hint}", error=errors.dotted(type(error)))
         return Unknown()
-    if rule.stale_errors is not None and errors.is_named(error, rule.stale_errors):
-        return Failed()
-    if errors.is_refusal(error):
+    named = rule.stale_errors
+    if errors.is_refusal(error) and not errors.is_named(error, named or ()):
         return Refused()
     # A framework may have wrapped the error that the user named.
-    return Failed(rule.stale_errors is None or errors.comes_from(error, rule.stale_errors))
+    return Failed(named is None or errors.comes_from(error, named), errors.is_throttling(error))
 
 
 def settle_write(write: Progress, ending: Ending, now: float) -> m.Settlement:

@@ -1,6 +1,6 @@
-"""The one event of each call. Logs and `--observe` listen to these."""
+"""The one event of each call. Logs, `--observe`, `--auto` and prefetch listen to these."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -17,11 +17,12 @@ class CallEvent(Struct, frozen=True):
 
     call: Call
     key: bytes  # Empty for a bypass.
-    outcome: Literal["hit", "joined", "miss", "bypass", "refresh"]
+    outcome: Literal["hit", "joined", "miss", "bypass", "refresh", "prefetch"]
     reason: str = ""  # Why it bypassed, or why its result was not stored.
     age: float | None = None  # Of the entry that answered it, in seconds.
     duration: float = 0.0
     ending: Ending | None = None
+    result: Any = None  # The caller has this same object.
 
 
 def log_event(event: CallEvent) -> None:

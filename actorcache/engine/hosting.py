@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import anyio
 
 from actorcache.actors.owner import Owner
+from actorcache.actors.prefetcher import Prefetcher
 from actorcache.actors.signals import Loop, Signal, call_on, running_loop, signal_on
 from actorcache.actors.storage import StorageActor
 from actorcache.actors.ticker import Ticker
@@ -21,7 +22,7 @@ from actorcache.metrics import Snapshot
 
 Work: TypeAlias = Callable[[], Coroutine[Any, Any, Any]]
 
-MAX_THREADS = 32  # For the refreshes of plain functions.
+MAX_THREADS = 32  # For the refreshes and prefetches of plain functions.
 _detached: set["asyncio.Task[Any]"] = set()  # asyncio itself keeps only weak references.
 
 
@@ -36,10 +37,11 @@ class Host:
         self,
         owner: Owner,
         ticker: Ticker[Snapshot],
+        prefetcher: Prefetcher,
         interval: float,
         make_storage: Callable[[], StorageActor] | None,
     ) -> None:
-        self.owner, self.ticker = owner, ticker
+        self.owner, self.ticker, self.prefetcher = owner, ticker, prefetcher
         self._interval, self._make_storage = interval, make_storage
         self._stopping: Future[None] = Future()
         self._stopped: Future[None] = Future()
@@ -105,7 +107,7 @@ class Host:
             finally:
                 self._threads.discard(work)
 
-        if len(self._threads) >= MAX_THREADS:
+        if len(self._threads) >= MAX_THREADS or self.is_stopping:
             return False
         self._threads.add(work)
         try:
@@ -126,6 +128,7 @@ class Host:
                     actors.start_soon(storage.run, name="actorcache storage")
                 actors.start_soon(owner.run, name="actorcache owner")
                 actors.start_soon(self.ticker.run, self._interval, name="actorcache ticker")
+                actors.start_soon(self.prefetcher.run, name="actorcache prefetcher")
                 await _when(self._stopping, signal_on(owner.loop)).wait()
                 await self._end_tasks()
                 if storage is not None:

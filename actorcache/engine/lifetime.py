@@ -10,6 +10,7 @@ from functools import partial
 import anyio
 
 from actorcache.actors.owner import Owner
+from actorcache.actors.prefetcher import Prefetcher
 from actorcache.actors.signals import block
 from actorcache.actors.storage import StorageActor
 from actorcache.actors.ticker import Subscription, Ticker
@@ -54,6 +55,7 @@ class Engine:
             let_info_pass()
         self._backend = None if config.storage is None else backend_for(config.storage)
         self.has_storage = self._backend is not None
+        self.bypass = ""  # Why no read is cached at present.
         self._on_demand = on_demand
         # It has one item while the cache runs. Of two threads, only one wins `setdefault`.
         self._running: dict[None, Host] = {}
@@ -140,7 +142,8 @@ class Engine:
                 StorageActor, backend, self.place, lambda: self.rules, owner, self.clock
             )
         interval = min(config.metrics.interval, config.ticket_timeout / 2)
-        return Host(owner, Ticker(owner, self.metrics), interval, storage)
+        prefetcher = Prefetcher(lambda: self.config, self.clock)
+        return Host(owner, Ticker(owner, self.metrics), prefetcher, interval, storage)
 
     def _start(self, on_a_thread: bool) -> bool:
         """Returns False if it is running already."""

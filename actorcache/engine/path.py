@@ -7,6 +7,7 @@ function runs it with `block`.
 from contextvars import ContextVar
 from math import inf
 from random import random
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -36,7 +37,7 @@ HITS_AT_ONCE = 1024  # After so many, a caller lets the owner count them.
 _LAST_HIT = HITS_AT_ONCE - 1
 
 # The reads whose tools are running here, outermost first.
-parents: ContextVar[tuple[object, ...]] = ContextVar("actorcache.parents", default=())
+parents: ContextVar[tuple[Progress | None, ...]] = ContextVar("actorcache.parents", default=())
 
 
 def fresh(engine: Engine, key: bytes, begun: bool = False) -> Entry | None:
@@ -72,16 +73,18 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
     """Look a call up. If this is cancelled, no ticket is left open."""
     rule, began = call.rule, engine.clock()
     base = call.key or rule.key(call.arguments, call.caller)
-    bypass, files = call.bypass, None
+    bypass, files = call.bypass or engine.bypass, None
     if base and rule.locate is not None and not bypass:
         try:
             files = await files_of(call, plain)
         except Unsure as reason:
             bypass = str(reason)
+    if call.prefetch and (bypass or not base):
+        raise WouldWait
     key = base + call.version + (files or b"")
     refresh = call.refresh or call.is_shut_out
     verify = bool(rule.terms.verify) and random() < rule.terms.verify
-    if base and not (refresh or verify or bypass or call.max_age < inf):
+    if base and not (refresh or verify or bypass or call.prefetch or call.max_age < inf):
         if len(engine.owner.mailbox) % HITS_AT_ONCE == _LAST_HIT:
             await engine.driver(plain).make_way()
         if (entry := fresh(engine, key, True)) is not None:
@@ -91,15 +94,25 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
             return _answer(engine, call, key, began, entry, _to_replace(ticket))
 
     plan = Plan(rule.tool, bypass=bypass) if base and bypass else _plan(call, base, key)
+    if call.prefetch and plan.bypass:
+        raise WouldWait
     driver = engine.driver(plain)
     ticket = Ticket(call, plan, began, driver.owner, _files=files)
-    join = call.join if driver.may_join else Join.RUN
-    fetch = driver.reaches_storage
-    manner = Manner(join, refresh, verify, fetch, call.tentative, parents.get(), call.max_age)
-    if (progress := await _look_up(engine, driver, plan, manner)) is None:
-        return ticket
-    if progress.would_wait:
+    manner = Manner(
+        Join.REPORT if call.prefetch else call.join if driver.may_join else Join.RUN,
+        refresh,
+        verify,
+        driver.reaches_storage,
+        call.tentative,
+        parents.get(),
+        call.max_age,
+        call.prefetch.forecast.tally if call.prefetch else None,
+    )
+    progress = await _look_up(engine, driver, plan, manner)
+    if call.prefetch if progress is None else progress.would_wait:
         raise WouldWait
+    if progress is None:
+        return ticket
     ticket._progress, ticket._after_hit = progress, progress.refreshes
     if progress.entry is None or (progress.refreshes and call.foreground):
         return ticket
@@ -156,7 +169,12 @@ def _answer(
     hit = hit_of(engine, entry, refresh)
     if engine.listeners:
         took = engine.clock() - began
-        _emit(engine, CallEvent(call, key, "joined" if joined else "hit", "", hit.age, took))
+        _emit(
+            engine,
+            CallEvent(
+                call, key, "joined" if joined else "hit", "", hit.age, took, None, hit.result
+            ),
+        )
     return hit
 
 
@@ -271,12 +289,14 @@ def _ended(
         reason = message.reason
     elif isinstance(message, m.Store):
         reason = message.call.not_stored or ""
+    ran: Literal["prefetch", "miss"] = "prefetch" if ticket._call.prefetch else "miss"
     return CallEvent(
         ticket._call,
         ticket._plan.key,
-        "bypass" if ticket._plan.bypass else "refresh" if ticket._after_hit else "miss",
+        "bypass" if ticket._plan.bypass else "refresh" if ticket._after_hit else ran,
         reason,
         None if hit is None else hit.age,
         now - ticket._began,
         ending,
+        ending.result if isinstance(ending, Answered) else None,
     )

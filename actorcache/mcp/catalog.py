@@ -11,6 +11,7 @@ MAX_TOOLS = 10_000
 class Definition(NamedTuple):
     read_only: bool | None
     digest: bytes
+    has_headers: bool = False  # Over HTTP, some of its arguments must be headers too.
 
 
 class Catalog:
@@ -31,7 +32,8 @@ class Catalog:
             hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
             new = Definition(
                 hint if isinstance(hint, bool) else None,
-                sha256(json.dumps(tool, sort_keys=True).encode()).digest(),
+                sha256(text := json.dumps(tool, sort_keys=True).encode()).digest(),
+                b'"x-mcp-header"' in text,
             )
             old = self.unconfirmed.pop(name, None) or self.current.get(name)
             if old is not None and old != new:

@@ -14,6 +14,7 @@ from actorcache.mcp import wire
 from actorcache.mcp.rpc import INPUT_METHODS, Rpc
 from actorcache.mcp.upstream import Upstream
 
+NOBODY_TO_ASK = "actorcache made this request by itself, so there is nobody to ask"
 T = TypeVar("T", covariant=True)
 
 
@@ -38,6 +39,9 @@ class ServerSide(Protocol[T]):
 
     def roots_asked(self, key: Hashable) -> None: ...
 
+    def input_asked(self, message: wire.Message) -> T | None:
+        """No client may be asked for the sake of a request that the cache made by itself."""
+
     def suspects(self) -> Iterable[Rpc]:
         """The open requests that a question from the server may belong to."""
 
@@ -59,7 +63,7 @@ async def from_client(upstream: Upstream, side: ClientSide, message: wire.Messag
 
 
 async def from_server(upstream: Upstream, side: ServerSide[T], message: wire.Message) -> T | None:
-    """Returns what the transport makes of a response."""
+    """Returns what the transport makes of a response or a question."""
     if not message.method:
         return await side.server_responded(message) if wire.is_response(message) else None
     if not message.id:
@@ -68,5 +72,6 @@ async def from_server(upstream: Upstream, side: ServerSide[T], message: wire.Mes
         side.roots_asked(wire.id_key(message.id))
     elif message.method in INPUT_METHODS:
         for rpc in side.suspects():
-            await upstream.keep_out(rpc, "asked for input", supersedes=False)
+            await upstream.asked_for_input(rpc)
+        return side.input_asked(message)
     return None

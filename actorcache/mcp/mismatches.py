@@ -14,7 +14,8 @@ def in_names(rules: Rules, hints: Mapping[str, bool | None]) -> Iterator[str]:
     """`hints` has each of the server's tools, with its `readOnlyHint`."""
     config = rules.config
     named: list[ReadConfig | WriteConfig] = [*config.cacheable_tools, *config.writing_tools]
-    for name in dict.fromkeys(item.name for item in named):
+    ahead = [item.tool for read in config.cacheable_tools for item in read.prefetch]
+    for name in dict.fromkeys([*(item.name for item in named), *ahead]):
         if name not in hints and not any(fnmatchcase(tool, name) for tool in hints):
             yield f"{name!r} is none of the server's tools{_likely(name, hints)}"
     caches = any(rules[tool, hint].keys for tool, hint in hints.items())

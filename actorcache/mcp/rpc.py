@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from actorcache.engine import Call, Ticket
+from actorcache.engine import Call, Prefetch, Runner, Ticket
 from actorcache.mcp import wire
 
 REFRESH = "actorcache/refresh"  # In a request's `_meta`: skip the stored answer.
@@ -42,7 +42,16 @@ class Rpc(Struct, eq=False):
     stranger: bool = False
     ticket: Ticket | None = None
     may_be_stale: bool = True
+    runner: Runner | None = None  # How the transport makes a prefetch as this request's caller.
+    prefetch: Prefetch | None = None
     public: Call | None = None  # The call that its answer is kept as, if that is public.
+
+    def ahead(self, prefetch: Prefetch) -> "Rpc":
+        """A read by the same caller, which the cache makes on its own account."""
+        meta = {name: value for name, value in self.meta.items() if name != REFRESH}
+        rpc = Rpc("tools/call", prefetch.tool, prefetch.arguments, meta, {}, self.generation)
+        rpc.prefetch, rpc.may_be_stale = prefetch, False
+        return rpc
 
     def again(self) -> dict[str, Any]:
         """The params of this request, for when the cache makes it on its own account."""

@@ -11,6 +11,8 @@ from actorcache.config import Config, WriteConfig
 from actorcache.engine import (
     Answered,
     Call,
+    Cancelled,
+    CannotPrefetch,
     Ending,
     Engine,
     Failed,
@@ -19,6 +21,7 @@ from actorcache.engine import (
     Refused,
     Unfit,
     begin,
+    enable_prefetch,
     finish,
     invalidate,
     status,
@@ -32,7 +35,7 @@ from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import ADVERTISED, ONE_OFF, REFRESH, TASK_METHODS, Rpc, read
 from actorcache.mcp.tasks import Tasks
 from actorcache.profiles import profile_for
-from actorcache.rules.errors import REFUSAL_CODES, sounds_like_refusal
+from actorcache.rules.errors import REFUSAL_CODES, sounds_like_refusal, sounds_like_throttling
 from actorcache.rules.keys import encode
 from actorcache.rules.results import Outcome, outcome
 from actorcache.rules.rule import Rule
@@ -59,6 +62,9 @@ class Upstream:
         self.usage, self._guards = usage, None if usage is None else Guards(engine, usage)
         self.process: tuple[int | None, Sequence[str]] = None, ()  # The server's id and command.
         self._names_checked = False
+        self._asking: Recent[str, None] = Recent()  # The tools that have asked for input.
+        if engine.rules.has_forecasts:
+            enable_prefetch(engine)
         self.engine, self._observing, config = engine, observing, engine.config
         # With a storage, even a proxy that caches nothing has writes to tell the others of.
         self.active = bool(
@@ -114,7 +120,17 @@ class Upstream:
         elif rpc.method == "tools/call":
             rule, origin = self._rule_for(rpc, origin)
             bypass = "one-off" if one_off else ""
-            call = Call(rule, rpc.arguments, origin, join, refresh, bypass, rpc.stranger)
+            call = Call(
+                rule,
+                rpc.arguments,
+                origin,
+                join,
+                refresh,
+                bypass,
+                rpc.stranger,
+                runner=rpc.runner,
+                prefetch=rpc.prefetch,
+            )
             if rule.is_guarded and self._guards is not None and not one_off:
                 if isinstance(
                     found := await begin(self.engine, await self._guards.guard(call)), Hit
@@ -143,6 +159,30 @@ class Upstream:
             origin = varied(origin, encode((definition and definition.digest, self._server)))
         return rule, varied(origin, rpc.extras) if rpc.extras else origin
 
+    async def prefetch(
+        self, rpc: Rpc, origin: Origin, send: Callable[[Rpc], Awaitable[object]], http: bool = False
+    ) -> None:
+        """Look up a request from `Rpc.ahead`, and `send` it if there is a point in that."""
+        rpc.generation = self._catalog.generation
+        rule, _ = self._rule_for(rpc, origin)
+        if rule.keys is None or rule.is_guarded:
+            raise CannotPrefetch("the config does not make that tool cacheable")
+        if rpc.tool in self._asking:
+            raise CannotPrefetch("that tool has asked the client for input")
+        if http and (known := self._catalog.current.get(rpc.tool)) and known.has_headers:
+            raise CannotPrefetch("that tool takes arguments in HTTP headers")
+        if not (rpc.stranger and rule.is_shared):
+            await self.look_up(rpc, origin)
+            try:
+                await send(rpc)
+            finally:
+                await self.ended(rpc, Cancelled())  # Unless it has ended.
+
+    async def asked_for_input(self, rpc: Rpc) -> None:
+        if rpc.method == "tools/call" and len(rpc.tool) < 1024:
+            self._asking[rpc.tool] = None
+        await self.keep_out(rpc, "asked for input", supersedes=False)
+
     async def forget_all(self) -> None:
         await invalidate(self.engine, select())
 
@@ -158,6 +198,8 @@ class Upstream:
         if (ticket := rpc.ticket) is not None:
             ending = advertised.ending(rpc, result, about) if rpc.public else Answered(result)
             stale = await finish(self.engine, ticket, ending, stale=rpc.may_be_stale)
+            if rpc.prefetch and outcome(result) is Outcome.INCOMPLETE:
+                await self.asked_for_input(rpc)
             if status(ticket).writes and outcome(result) is Outcome.TASK:
                 await self._tasks.started(ticket, result)
         if (
@@ -246,5 +288,6 @@ class Upstream:
 
 def _error_ending(data: Raw) -> Ending:
     error = wire.fields(data) or {}
-    refused = error.get("code") in REFUSAL_CODES or sounds_like_refusal(str(error.get("message")))
-    return Refused() if refused else Failed()
+    if error.get("code") in REFUSAL_CODES or sounds_like_refusal(text := str(error.get("message"))):
+        return Refused()
+    return Failed(throttled=error.get("code") == 429 or sounds_like_throttling(text))

@@ -39,6 +39,9 @@ _REFUSAL_WORDS = re.compile(
     r"|authentication|authori[sz]ation|approval|interrupt\b",
     re.IGNORECASE,
 )
+_THROTTLING_WORDS = re.compile(
+    r"\b429\b|rate.?limit|too.?many.?requests|throttl|quota", re.IGNORECASE
+)
 
 
 def is_final(error: BaseException, named: Iterable[str] = ()) -> bool:
@@ -75,6 +78,20 @@ def is_refusal(error: BaseException) -> bool:
 def sounds_like_refusal(text: str) -> bool:
     """Many refusals come only as words. To mistake one costs a stale answer, and no more."""
     return _REFUSAL_WORDS.search(text, 0, 4096) is not None
+
+
+def is_throttling(error: BaseException) -> bool:
+    return any(
+        _status(link) == 429
+        or any(
+            sounds_like_throttling(t) for t in (type(link).__name__, *link.args) if type(t) is str
+        )
+        for link in _chain(error)
+    )
+
+
+def sounds_like_throttling(text: str) -> bool:
+    return _THROTTLING_WORDS.search(text, 0, 4096) is not None
 
 
 def is_named(error: BaseException, names: Iterable[str]) -> bool:

@@ -69,6 +69,17 @@ def texts_of(result: Any) -> list[str]:
     return [text for text in texts if isinstance(text, str)]
 
 
+def is_mcp(result: Any) -> bool:
+    return type(result) is Raw or isinstance(child(result, "content"), list)
+
+
+def whole(result: Any) -> Any:
+    """What `{result}` means: the sole text of an MCP result, or else the result itself."""
+    if not is_mcp(result):
+        return result
+    return texts[0] if len(texts := texts_of(result)) == 1 else ABSENT
+
+
 def sources(result: Any) -> list[Any]:
     """Where `{result.x}` looks, in order."""
     if isinstance(result, Raw | str):

@@ -17,6 +17,7 @@ from actorcache.log import log
 from actorcache.rules import results
 from actorcache.rules.binding import HIDDEN, AsPassed
 from actorcache.rules.fields import ABSENT, reach
+from actorcache.rules.forecast import Forecast
 from actorcache.rules.keys import Keys, Unkeyable, encode
 from actorcache.rules.profile import Known
 from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
@@ -61,6 +62,7 @@ class Rule:
             self.locate = paths_among
         elif known is not None and read is not None and read.depends_on is None:
             self.locate, self.locates_slowly = known.locate, known.is_slow
+        self.forecasts = [Forecast(tool, item) for item in read.prefetch] if read else []
         self.failure = re.compile(known.failure) if known and known.failure else None
         self.when = {}
         self._tags = []

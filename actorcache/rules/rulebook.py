@@ -23,6 +23,7 @@ class Rules(dict[Any, Rule]):
         """`profile` is the server's. With `auto`, tools that it does not cover get guards."""
         self.config, self.profile, self.auto = config, profile, auto
         self.profile_name = profile.name if profile else ""
+        self.has_forecasts = any(read.prefetch for read in config.cacheable_tools)
         # A profile's writes spare its own reads, but know nothing of those that the user adds.
         has_reads = any(read.ttl_seconds != 0 for read in config.cacheable_tools)
         self._writes = profile.writes if profile and not has_reads else {}

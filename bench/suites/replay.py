@@ -1,17 +1,20 @@
-"""Hits and stale answers on the recorded airline calls."""
+"""One shared service: what each kind of invalidation gives, as the real tools judge it."""
 
 from collections.abc import Iterator
 
-import anyio
-
-from bench import airline, data
+from actorcache import Config
+from bench import judge
+from bench.services import SERVICES
 
 
 def table() -> Iterator[list[str]]:
-    path = data.find("gpt-4o-airline.json*")[0]
-    calls = [call for episode in airline.episodes(path) for call in episode]
-    yield ["strategy", "reads", "hits", "hit ratio", "stale answers"]
-    for name, config in airline.strategies().items():
-        counts = anyio.run(airline.replay, calls, config)
-        reads, hits, stale = counts["reads"], counts["hits"], counts["stale"]
-        yield [name, str(reads), str(hits), f"{hits / reads:.1%}", str(stale)]
+    yield ["hits (stale)", "reads", "expiry only", "flush on each write", "`actorcache advise`"]
+    for name, load in SERVICES.items():
+        first, second = (service := load()).halves()
+        configs = [
+            Config(read_only=True, unlisted_tools="ignore"),
+            Config(read_only=True, unlisted_tools="flush"),
+            judge.advice(service, first, shared=True, prefetch=False),
+        ]
+        scores = [judge.score(service, second, config, shared=True) for config in configs]
+        yield [name, str(scores[0]["reads"]), *(f"{s['hits']} ({s['stale']})" for s in scores)]

@@ -210,7 +210,7 @@ def test_sigterm_drains_and_a_header_that_defeats_hits_was_named_once(launch, se
         go.set()
         assert b"write run 1" in write.read()
     assert proxy.process.wait(PATIENCE) == 0
-    (warning,) = proxy.stop().splitlines()
+    (warning,) = (line for line in proxy.stop().splitlines() if "server's tools" not in line)
     assert "x-stamp" in warning and "ignore_headers" in warning and "secret" not in warning
 
 

@@ -1,5 +1,6 @@
 """The ASGI application: its routes, its guards, and which requests the cache answers."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Raw
 
-from actorcache.engine import Hit, Join, WouldWait, status
+from actorcache.engine import CannotPrefetch, Hit, Join, Prefetch, WouldWait, status
 from actorcache.extras import MissingExtra
 from actorcache.mcp import dispatch, wire
 from actorcache.mcp.callers import Headers
@@ -120,6 +121,8 @@ class App:
             rpc.refresh = "no-cache" in control or "max-age=0" in control
             rpc.no_store = "no-store" in control
             rpc.stranger = self.server.admissions.is_stranger(origin)
+            if self._engine.rules.has_forecasts:
+                rpc.runner = partial(self._runner, scope, rpc)
             if not upstream.needs_tools(rpc, origin):
                 with suppress(WouldWait):  # It waits below, where a disconnect can end that.
                     if (hit := await upstream.look_up(rpc, origin, Join.REPORT)) is not None:
@@ -177,6 +180,22 @@ class App:
             self._engine.in_background(partial(self._ask, exchange, scope, rpc))
         await exchange.answer(hit)
 
+    def _runner(
+        self, scope: Scope, trigger: Rpc, prefetch: Prefetch
+    ) -> tuple[Callable[[], Any], bool]:
+        """The request has the headers of its cause, so it is that caller's and nobody else's."""
+        rpc, callers, headers = trigger.ahead(prefetch), self.server.callers, []
+        for name, value in scope["headers"]:
+            if name == b"mcp-name" and not re.fullmatch(r"[\w./-]+", rpc.tool, re.ASCII):
+                raise CannotPrefetch("that tool's name can't stand in an HTTP header as it is")
+            if not name.startswith(b"mcp-param-"):
+                headers.append((name, rpc.tool.encode() if name == b"mcp-name" else value))
+        seen = callers.see(headers, scope["query_string"])
+        ledger = Ledger(self.server, seen, origin := callers.of_headers(seen, rpc.meta))
+        rpc.stranger = self.server.admissions.is_stranger(origin)
+        send = partial(self._ask, Exchange(ledger, _discard), {**scope, "headers": headers})
+        return partial(self._upstream.prefetch, rpc, origin, send, http=True), True
+
     async def _list_tools(self, exchange: Exchange, scope: Scope, rpc: Rpc) -> None:
         key = exchange.ledger.origin.credentials
         if (listing := self._listings.get(key)) is None:
@@ -208,6 +227,10 @@ class App:
         with anyio.move_on_after(self._engine.config.ticket_timeout):
             body = wire.request(id, rpc.method, rpc.again())
             await exchange.run("POST", scope["query_string"], headers, body)
+            if ledger.question is not None:
+                body = wire.error(ledger.question, wire.INVALID_REQUEST, dispatch.NOBODY_TO_ASK)
+                headers = [item for item in headers if item[0] not in (b"mcp-method", b"mcp-name")]
+                await exchange.run("POST", scope["query_string"], headers, body)
         return ledger.result
 
 

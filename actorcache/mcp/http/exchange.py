@@ -136,7 +136,8 @@ class Exchange:
             events.limit = wire.MAX_MESSAGE if self._hold(events.held + len(chunk)) else SMALL
             await self.reply.write(status, await self._read(events, chunk))
             self._hold(events.held)
-            if self.own and not self.ledger.open:  # A server may leave the stream open.
+            # A server may leave the stream open, or wait on it for an answer that nobody gives.
+            if self.own and (self.ledger.question or not self.ledger.open):
                 return
         await self.ledger.abandon()
         await self.reply.write(status, events.rest().raw)
@@ -199,4 +200,4 @@ class Exchange:
 def _ending(status: int) -> Ending:
     if status in NO_ANSWER_STATUSES:
         return Unknown()
-    return Failed() if status >= 500 or status == 429 else Refused()
+    return Failed(throttled=status in (429, 503)) if status >= 500 or status == 429 else Refused()

@@ -27,6 +27,7 @@ class Ledger:
         self.open: dict[Hashable, Rpc | None] = {}  # By id.
         self.id: Raw | None = None  # Of the body's only request, which a hit may answer.
         self.result: Raw | None = None
+        self.question: Raw | None = None  # The id of the server's last request for input.
         self.response_headers: Headers = []
 
     # From the client
@@ -66,6 +67,9 @@ class Ledger:
 
     def roots_asked(self, key: Hashable) -> None:
         """The answer comes in a request of its own, and is known there by its shape."""
+
+    def input_asked(self, message: wire.Message) -> None:
+        self.question = message.id.copy()
 
     def suspects(self) -> list[Rpc]:
         # On the session's own stream, nothing says which call a question belongs to.

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import count
 from os import urandom
 from typing import Any, Protocol
@@ -11,7 +12,7 @@ from anyio.abc import TaskGroup
 from msgspec import Raw, Struct
 
 from actorcache.caller import Origin
-from actorcache.engine import Cancelled, Failed, Join, Unknown, WouldWait
+from actorcache.engine import Cancelled, Failed, Join, Prefetch, Unknown, WouldWait
 from actorcache.log import log
 from actorcache.mcp import dispatch, wire
 from actorcache.mcp.callers import Callers
@@ -120,6 +121,8 @@ class Session:
             origin = self.origin_of(rpc)
             if not listed and upstream.needs_tools(rpc, origin):
                 return rpc
+            if upstream.engine.rules.has_forecasts:
+                rpc.runner = partial(self._runner, rpc)
             may_wait = self._parked < MAX_PARKED and (
                 rpc.method == "tools/call" or len(self._waiting) < MAX_COPIES
             )
@@ -243,6 +246,10 @@ class Session:
         await self._opened(_Open(id, rpc, len(line), reply=reply))
         await self._relay(line)
 
+    def _runner(self, cause: Rpc, prefetch: Prefetch) -> tuple[Callable[[], Any], bool]:
+        rpc = cause.ahead(prefetch)
+        return partial(self._upstream.prefetch, rpc, self.origin_of(rpc), self._fetch), True
+
     async def _fetch(self, rpc: Rpc) -> Raw | None:
         done, results = anyio.Event(), list[Raw | None]()
 
@@ -282,6 +289,13 @@ class Session:
 
     def roots_asked(self, key: Hashable) -> None:
         self._roots_ids.append(key)
+
+    def input_asked(self, message: wire.Message) -> bytes | None:
+        if self.is_busy or not any(item.reply for item in self._open.values()):
+            return None  # It may be for a request of the client's.
+        refusal = _error(message.id, wire.INVALID_REQUEST, dispatch.NOBODY_TO_ASK)
+        self._tasks.start_soon(self._to_server, refusal)
+        return b""
 
     def suspects(self) -> list[Rpc]:
         """Over stdio, nothing says which call a question of the server's belongs to."""
