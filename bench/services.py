@@ -73,7 +73,7 @@ def airline() -> Service:
 
         def run(tool: str, arguments: dict[str, Any]) -> str:
             try:
-                return tools[tool].invoke(data=database, **json.loads(json.dumps(arguments)))
+                return str(tools[tool].invoke(data=database, **json.loads(json.dumps(arguments))))
             except Exception as error:
                 return f"Error: {error}"
 

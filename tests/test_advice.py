@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 from typer.testing import CliRunner
 
-from actorcache import Config
-from actorcache.advice import observations
+from actorcache import Config, ToolCache
+from actorcache.advice import observations, observe
 from actorcache.cli import app
 from tests.servers import scripted
 from tests.stdio.client import LineClient, proxy_command, text_result
@@ -201,3 +202,66 @@ def test_a_foreign_newer_or_damaged_log_is_named_and_left_alone(shop, tmp_path):
 def test_a_log_of_format_1_still_gives_its_advice():
     text = advise(Path(__file__).parent / "fixtures" / "observations-1.log").stdout
     assert 'invalidates: ["user_id:{result.owner}"]' in text and "20 hits, 0 stale" in text
+
+
+def visit(shop, users=12):
+    """Each user is found by a name, and then has two of three orders read."""
+    for n in range(users):
+        shop.call("find", {"name": f"name {n}"}, {"user": {"id": n}})
+        shop.call(
+            "get_user", {"id": n}, {"orders": [f"o{n}{k}" for k in range(3)], "ads": [*range(20)]}
+        )
+        for k in range(2):
+            shop.call("get_order", {"id": f"o{n}{k}"}, {"total": str(n)})
+        shop.call("get_ad", {"id": n + 5}, "buy"), shop.call("get_sum", {"total": n}, 1)
+        shop.call("log_out", {}, "ok", hint=False)
+
+
+def test_prefetch_rules_are_learnt_with_their_evidence_and_only_on_request(shop):
+    visit(shop)
+    reads, _ = shop.advise()
+    assert not reads["find"].prefetch and "With --prefetch, " in shop.text
+    reads, _ = shop.advise("--prefetch")
+    assert next((p.tool, p.arguments) for p in reads["get_user"].prefetch) == (
+        "get_order",
+        {"id": "{result.orders}"},
+    )
+    assert reads["find"].prefetch[0].arguments == {"id": "{result.user.id}"}
+    assert not reads["get_order"].prefetch, "a text in its result does not answer a number"
+    assert reads["get_order"].ttl_seconds is None and reads["get_ad"].ttl_seconds == 0
+    assert "of 36 such reads, 24 would have been used and 12 wasted" in shop.text
+
+
+def test_a_value_in_common_or_a_rare_write_drops_nothing_that_was_never_seen_to_change(shop):
+    for n in range(15):
+        shop.call("get_product", {"product_id": n % 3}, "tea"), shop.call("get_mode", {}, 1)
+        shop.call("get_cart", {"cart": 1}, n // 2)
+        if n % 2:
+            shop.call("add_cart_item", {"cart": 1, "product_id": n % 3}, "ok", hint=False)
+        if n == 7:
+            (
+                shop.call("add_cart_note", {}, "ok", hint=False),
+                shop.call("set_mode", {}, 1, hint=False),
+            )
+    _, writes = shop.advise()
+    assert writes["add_cart_item"] == ("cart:{cart}",)
+    assert writes["add_cart_note"] == writes["add_cart_*"] == ("tool:get_cart",)
+    assert set(writes["set_mode"]) == {"tool:get_cart", "tool:get_mode"}
+
+
+def test_the_library_records_a_log_too(tmp_path):
+    class User(BaseModel):
+        orders: list[int]
+
+    with ToolCache() as cache:
+        get_user = cache.cached(name="get_user")(lambda id: User(orders=[id + 100]))
+        get_order = cache.cached(name="get_order")(lambda id: {"total": 1})
+        with observe(cache, log := tmp_path / "calls.log"):
+            for n in range(5):
+                get_order(get_user(n).orders[0]), get_user(n)
+                cache.writes(name="pay")(lambda: "ok")()
+        assert (get_user(0), get_user(0), cache.blocking.snapshot().hits)[2] == 1
+    done = advise(log, "--prefetch", "--cache", "get_usr")
+    assert '{"tool": "get_order", "arguments": {"id": "{result.orders}"}}' in done.stdout
+    assert "Advice from 20 calls" in done.stdout and "does not mark" not in done.stdout
+    assert "did you mean 'get_user'?" in done.stderr

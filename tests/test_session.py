@@ -552,3 +552,32 @@ async def test_a_name_that_is_none_of_the_servers_tools_is_warned_of_once(start,
     for _ in range(2):
         await proxy.ask("tools/list", {"tools": [{"name": "read_query"}]})
     assert capsys.readouterr().err.count("did you mean 'read_query'?") == 1
+
+
+# Prefetch
+
+AHEAD = {"prefetch": [{"tool": "other", "arguments": {"id": "{result}"}}]}
+
+
+async def test_a_prefetch_is_its_callers_and_asks_for_no_progress(start):
+    proxy = await start(AHEAD)
+    await proxy.call("read", "7", _meta=ANN | {"progressToken": 1})
+    request = await proxy.serve("tools/call", result=text_result("ahead"))
+    assert request["params"] == {"_meta": ANN, "name": "other", "arguments": {"id": "7"}}
+    assert await proxy.call("other", "own", {"id": "7"}, _meta=BOB) == "own"
+    assert await proxy.call("other", "own", {"id": "7"}, _meta=ANN) == "ahead"
+
+
+async def test_a_question_for_a_prefetch_never_reaches_the_client(start, capsys):
+    proxy = await start(AHEAD)
+    await proxy.call("read", "7")
+    await proxy.until(lambda: proxy.server)
+    ahead = proxy.server.pop()
+    await proxy.say(message(id="q", method="elicitation/create", params={}))
+    await proxy.until(lambda: proxy.server)
+    assert "nobody to ask" in proxy.server.pop()["error"]["message"]
+    await proxy.say(message(id=ahead["id"], result=text_result("without the user")))
+    assert await proxy.call("other", "own", {"id": "7"}) == "own"
+    await proxy.call("read", "8", {"n": 2})
+    await anyio.wait_all_tasks_blocked()
+    assert not proxy.server and "has asked the client for input" in capsys.readouterr().err

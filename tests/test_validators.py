@@ -221,3 +221,14 @@ def test_a_wrong_version_is_named_when_decorating():
     for version, error in (lambda tabel: 0, "did you mean 'table'"), (asked, "plain"), (3, "takes"):
         with pytest.raises(TypeError, match=error):
             ToolCache().cached(version=version)(lambda table: 1)
+
+
+def test_a_folder_among_unknown_arguments_counts_with_its_whole_tree(root):
+    def state():
+        return validators.state_of(
+            validators.paths_among({"in": {"folders": [str(root), "/absent"]}})
+        )
+
+    before = state()
+    append(root / "deep/c")
+    assert state() != before

@@ -117,13 +117,14 @@ def _at_stake(read: Read) -> float:
 def _read_item(read: Read) -> Item:
     rule: dict[str, Any] = {"name": read.name}
     calls, repeats = len(read.calls), len(read.repeats)
+    if read.calls and read.calls[-1].volatile:
+        reason = "Never stored: the server's profile knows no way to see it change."
+        return Item(rule | {"ttl_seconds": 0}, [reason])
     if not repeats:
         return Item(rule | {"ttl_seconds": 0}, [f"Not stored: none of {calls} calls was a repeat."])
     reasons = [f"{repeats} of {calls} calls were repeats; {_at_stake(read):.3g} s at stake."]
     item = Item(rule, reasons)
-    if read.calls[-1].volatile:
-        item.refuse("the server's profile knows that it changes with no write.")
-    elif all(repeat.changed for repeat in read.repeats):
+    if all(repeat.changed for repeat in read.repeats):
         item.refuse("its answer differed at every repeat.")
     elif not read.lifetimes:
         reasons.append(
@@ -150,12 +151,14 @@ def _read_item(read: Read) -> Item:
 
 
 def _add_files(item: Item, read: Read, files: Files) -> None:
+    if read.calls and read.calls[-1].volatile:
+        return
     if files.explained:
         item.reasons.append(f"Answers that changed together with their files: {files.explained}.")
     if files.checked == [PROFILE]:
         item.reasons.append("The server's profile checks what this depends on.")
     elif files.checked:
-        item.rule["depends_on"] = [f"{{{name}}}" for name in files.checked]
+        item.rule["depends_on"] = files.checked
     elif files.unchecked and read.lifetimes:
         item.rule["depends_on"] = [f"{{{name}}}" for name in files.unchecked]
         item.refuse(

@@ -9,7 +9,7 @@ from actorcache.advice.observations import Observation
 
 
 class Files(NamedTuple):
-    checked: list[str]  # The arguments, or the profile, whose files' state each answer has.
+    checked: list[str]  # Each `depends_on`, or the profile's check, whose state every answer has.
     unchecked: list[str]  # Arguments that look like paths, in a log that has no states.
     explained: int  # How often an answer changed together with its files.
 

@@ -54,7 +54,7 @@ class Observation(Struct, kw_only=True):
     result: Fields
     # Earlier releases wrote none of these.
     run: str = ""  # It differs after each start of a proxy.
-    states: dict[str, str] | None = None  # Of the files that each argument, or `PROFILE`, names.
+    states: dict[str, str] | None = None  # By a `depends_on` that fits it, or `PROFILE`.
     caller: str = ""
     whole: list[str] = []  # What `{result}` stands for.
     typed: list[str] = []  # The fields whose values are not text; a result's start with `result`.
@@ -187,7 +187,8 @@ class Recorder:
         else:
             for path, leaf in islice(_leaves(arguments, ()), MAX_FIELDS):
                 if paths_among({path: leaf}):
-                    locators[path] = locator([f"{{{path}}}"])
+                    template = f"{{{path}}}{'/**' * os.path.isdir(leaf)}"
+                    locators[template] = locator([template])
         states = {}
         for name, locate in locators.items():
             try:

@@ -1,3 +1,4 @@
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,7 @@ def advise(
 
     from actorcache.advice import advisor, observations
     from actorcache.advice.report import report
-    from actorcache.config import ConfigError
+    from actorcache.config.errors import ConfigError, suggest
 
     try:
         calls, damaged = observations.read(log)
@@ -29,6 +30,10 @@ def advise(
             fail(f"{log} has no calls yet; use your agent through the proxy first", 1)
         if damaged:
             say(f"warning: skipped {damaged} damaged lines of {log}")
+        tools = {call.tool for call in calls}
+        for glob in cache or ():
+            if glob not in tools and not any(fnmatchcase(tool, glob) for tool in tools):
+                say(f"warning: the log has no call of {glob!r}; {suggest(glob, sorted(tools))}")
         for line in anyio.run(report, advisor.advise(calls, cache or (), prefetch)):
             print(printable(line))  # Its escapes mean the same in a quoted YAML string.
     except (observations.LogError, ConfigError) as error:

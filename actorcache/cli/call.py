@@ -48,7 +48,7 @@ def call(
         (requests, to_proxy), (from_proxy, responses) = os.pipe(), os.pipe()
         async with (
             engine.running(),
-            totals.kept(engine, upstream.usage, label(context.obj)),
+            totals.kept(engine, upstream.usage, lambda: upstream.named(label(context.obj))),
             anyio.create_task_group() as tasks,
         ):
             tasks.start_soon(relay, upstream, child, requests, responses)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _NEVER = {
     "not chosen": "it is not in tool_names",
     "never stored": "its limit is 0",
-    "changes by itself": "the profile knows no cheap way to see it change",
+    "changes by itself": "its answer changes with no write, and nothing cheap can check it",
     "server elsewhere": "the server may see other files than the cache does",
 }
 
@@ -115,6 +115,7 @@ def _lines(rule: "Rule") -> Iterator[str]:
             yield f"key: {', '.join(keys.fields) or 'the name alone'}; other arguments are ignored"
         if rule.is_guarded:
             yield "guarded: served no older than its answers have lasted, and once a conversation"
+            yield "depends on: each argument that is the absolute path of a file or a tree"
         if read.depends_on or (rule.locate and rule.known):
             described = rule.known.described if rule.known else ""
             yield f"depends on: {', '.join(read.depends_on or [described])}"

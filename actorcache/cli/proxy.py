@@ -61,7 +61,7 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
             engine = upstream.engine
             async with (
                 engine.running(),
-                totals.kept(engine, upstream.usage, label(command)),
+                totals.kept(engine, upstream.usage, lambda: upstream.named(label(command))),
                 offered(engine, command, say),
             ):
                 await relay(upstream, child)

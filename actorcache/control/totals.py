@@ -1,7 +1,7 @@
 """What proxies have saved over the last days, which `stats` shows when they have ended too."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -30,7 +30,9 @@ _BYPASS = "bypass:"
 
 
 @asynccontextmanager
-async def kept(engine: Engine, usage: Usage | None, label: str) -> AsyncIterator[None]:
+async def kept(
+    engine: Engine, usage: Usage | None, label: Callable[[], str]
+) -> AsyncIterator[None]:
     """Add this cache's calls to the totals, during the block and at its end."""
     if usage is None:
         yield
@@ -41,7 +43,7 @@ async def kept(engine: Engine, usage: Usage | None, label: str) -> AsyncIterator
         nonlocal added
         new, added = (now := _figures(engine.metrics())) - added, now
         if new:
-            usage.submit(usage.add, label, engine.rules.profile_name, new)
+            usage.submit(usage.add, label(), engine.rules.profile_name, new)
 
     async def add_regularly() -> None:
         while True:

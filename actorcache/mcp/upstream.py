@@ -73,6 +73,7 @@ class Upstream:
         self._catalog = Catalog()
         self._listed: Recent[bytes, float] = Recent()  # When to list again, by credentials.
         self._server: Any = None
+        self._name = ""
         self._tasks = Tasks(engine)
         self._advertised = advertised.Advertised(engine)
         self._unreadable = Rule("(unreadable)", config, None, WriteConfig(name="*"), "unreadable")
@@ -262,7 +263,12 @@ class Upstream:
         await self.forget_all()
         return True
 
+    def named(self, label: str) -> str:
+        """A command's label, with the server's own name where that says more, as behind `sh`."""
+        return label if self._name in label else f"{label}: {self._name}"
+
     def _take_profile(self, name: object) -> None:
+        self._name = name[:60] if isinstance(name, str) else ""
         rules = self.engine.rules
         profile = profile_for(name, *self.process) if rules.config.profiles else None
         if profile or rules.profile:

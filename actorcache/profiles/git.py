@@ -52,8 +52,20 @@ def _show(server: Whereabouts, arguments: Mapping[str, Any]) -> list[Dependency]
     home = Path(server.variable("HOME") or "/")
     settings = Path(server.variable("XDG_CONFIG_HOME") or home / ".config", "git")
     # A patch also follows the settings, and the attributes that say which files are binary.
-    more = own / name, common / name, root / ".gitattributes", home / ".gitconfig", settings
-    return _references(own, common) + [Dependency(str(path)) for path in more if name]
+    more = [root / ".gitattributes", settings / "attributes"]
+    more += _with_includes([common / "config", home / ".gitconfig", settings / "config"])
+    more += [own / name, common / name] if name else []
+    return _references(own, common) + [Dependency(str(path)) for path in more]
+
+
+def _with_includes(files: list[Path]) -> list[Path]:
+    """These files of settings, and all that they may include, on whatever condition."""
+    for file in files:
+        if file.is_file() and len(files) < 100:
+            for path in re.findall(r'(?im)^\s*path\s*=\s*"?([^"\r\n]*?)"?\s*$', _text(file)):
+                if (included := file.parent / os.path.expanduser(path)) not in files:
+                    files.append(included)
+    return files
 
 
 def _repository(server: Whereabouts, arguments: Mapping[str, Any]) -> tuple[Path, Path, Path]:
@@ -66,12 +78,12 @@ def _repository(server: Whereabouts, arguments: Mapping[str, Any]) -> tuple[Path
     root = Path(server.folder or "", path).resolve()
     own = root / ".git"
     if own.is_file():  # A worktree or a submodule.
-        own = root / _line(own).removeprefix("gitdir: ")
+        own = root / _text(own).removeprefix("gitdir: ")
     elif not own.exists():
         own = root  # A bare repository.
     if not (own / "HEAD").is_file():
         raise Unsure("no such file")
-    common = own / _line(own / "commondir") if (own / "commondir").is_file() else own
+    common = own / _text(own / "commondir") if (own / "commondir").is_file() else own
     return root, own.resolve(), common.resolve()
 
 
@@ -81,5 +93,5 @@ def _references(own: Path, common: Path) -> list[Dependency]:
     return [Dependency(str(file)) for file in files] + [Dependency(str(t), True) for t in trees]
 
 
-def _line(file: Path) -> str:
+def _text(file: Path) -> str:
     return os.fsdecode(file.read_bytes()).rstrip("\r\n")

@@ -46,9 +46,12 @@ class Whereabouts(NamedTuple):
                 return cls()
             parents = {p.ppid() for p in family}
             leaves = [p for p in family if p.pid not in parents]
-            return cls(tuple(Process(p.cmdline(), p.cwd(), p.environ()) for p in leaves))
+            found = tuple(Process(p.cmdline(), p.cwd(), p.environ()) for p in leaves)
         except (psutil.Error, OSError):
             return cls()
+        # With another home, `~` would name another file.
+        homes = {process.environment.get("HOME") for process in found}
+        return cls(found if homes <= {None, os.path.expanduser("~")} else ())
 
     @property
     def folder(self) -> str | None:
@@ -79,7 +82,7 @@ def _agreed(values: Iterable[str]) -> str | None:
 def _leads_elsewhere(words: list[str]) -> bool:
     # An address is that of the real server, unless it is a package's source or a proxy's.
     return any(
-        (_ELSEWHERE.fullmatch(PurePath(word).stem) and not os.path.isdir(word))
+        (_ELSEWHERE.fullmatch(PurePath(word).name.removesuffix(".exe")) and not os.path.isdir(word))
         or (re.match(r"(https?|wss?)://", word) and not _SOURCE.match(before))
         for before, word in zip(["", *words], words, strict=False)
     )

@@ -74,19 +74,22 @@ def spellings(path: str, folder: str | None, is_tree: bool = False) -> list[Depe
             raise Unsure("relative path")
         path = os.path.join(folder, path)
     if ".." not in path:
-        return [Dependency(path, is_tree)]
+        return [Dependency(os.path.normpath(path), is_tree)]
     # Some servers resolve `..` before links, and some after.
     return [Dependency(name, is_tree) for name in sorted({path, os.path.normpath(path)})]
 
 
 def paths_among(arguments: Mapping[str, Any]) -> list[Dependency]:
-    """Every argument, however deep, that is the absolute path of something that exists."""
+    """Every argument, however deep, that is the absolute path of something that exists.
+
+    Nothing says how deep a tool looks into a folder, so its whole tree counts.
+    """
     found, left = [], [*arguments.values()]
     while left:
         if isinstance(value := left.pop(), dict | list):
             left += value.values() if isinstance(value, dict) else value
         elif isinstance(value, str) and os.path.isabs(value) and os.path.exists(value):
-            found += spellings(value, None)
+            found += spellings(value, None, is_tree=True)
     return sorted(found)
 
 

@@ -20,7 +20,7 @@ from tests.servers import (
     python_server,
     sqlite_server,
 )
-from tests.stdio.client import ACTORCACHE, LineClient, proxy_command, run, settle
+from tests.stdio.client import ACTORCACHE, LineClient, message, proxy_command, run, settle
 
 
 def test_git_is_followed_through_worktrees_packed_refs_links_and_relative_paths(pair, tmp_path):
@@ -219,3 +219,30 @@ def test_a_page_that_loads_by_itself_is_seen_to_load(site, tmp_path):
         assert "Ready" in client.call("browser_snapshot")
     finally:
         client.close()
+
+
+def test_a_patch_follows_settings_that_are_included(pair, tmp_path):
+    repository = git_repository(tmp_path / "repository")
+    (more := tmp_path / "more").write_text("")
+    (attributes := tmp_path / "attributes").write_text("*.txt binary")
+    git(repository, "config", "include.path", more)
+    both = pair(python_server("git"))
+    assert both.caches("git_show", repo_path=str(repository), revision="HEAD")
+    more.write_text(f"[core]\nattributesFile = {attributes}")
+    settle()
+    assert not both.read("git_show", repo_path=str(repository), revision="HEAD")
+
+
+def test_a_server_with_another_home_or_new_roots_has_nothing_stored(pair, tmp_path):
+    (file := tmp_path / "container.txt").write_text("one")
+    server = node_server("filesystem", tmp_path, file)
+    assert not pair(["env", f"HOME={tmp_path}", *server]).caches(
+        "read_text_file", path="~/container.txt"
+    )
+    both = pair(server)
+    assert both.caches("read_multiple_files", paths=[f"{file}/"])
+    both.proxied.initialize(capabilities={"roots": {}})
+    roots = {"roots": [{"uri": tmp_path.as_uri()}]}
+    both.proxied.send(message(id=both.proxied.expect("roots/list")["id"], result=roots))
+    both.read("read_text_file", path=str(file))
+    assert "asked for roots" in both.proxied.stderr

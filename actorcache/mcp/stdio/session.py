@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import count
+from math import inf
 from os import urandom
 from typing import Any, Protocol
 
@@ -25,6 +26,7 @@ MAX_OPEN = 10_000
 MAX_OPEN_BYTES = 128 * 2**20
 MAX_PARKED = 32 * 2**20  # Bytes of requests that wait here. Beyond it, no more do.
 PARKING = 4096  # What a request that waits costs beyond its bytes: a task and a ticket.
+ROOTS_DELAY = 2.0  # Seconds that a server whose answers are kept long may take to apply new roots.
 MAX_COPIES = 8  # Waiters for a list or a resource: each gets a copy, with the `ttlMs` that is left.
 
 
@@ -63,6 +65,7 @@ class Session:
         self._roots_ids: deque[Hashable] = deque(maxlen=64)
         self._handshake: Any = None
         self._roots: Any = None
+        self._roots_hold_from = -inf
         self._plain = Origin()
 
     @property
@@ -162,6 +165,8 @@ class Session:
         if (roots := wire.fields(message.result) or None) != self._roots or roots is None:
             first, self._roots = self._roots is None and roots is not None, roots
             self._plain = Origin(variant=encode((self._handshake, roots)))
+            if (engine := self._upstream.engine).rules.profile is not None:
+                self._roots_hold_from = engine.clock() + ROOTS_DELAY
             for rpc in self.suspects():
                 await self._upstream.keep_out(rpc, "asked for roots", supersedes=False)
             if not first:  # Each start gives the roots once, which must not empty a storage.
@@ -221,6 +226,8 @@ class Session:
         await (self._give_up_all() if self._failure else self._to_server(line))
 
     async def _opened(self, item: _Open) -> None:
+        if item.rpc is not None and self._upstream.engine.clock() < self._roots_hold_from:
+            await self._upstream.keep_out(item.rpc, "asked for roots", supersedes=False)
         first = self._open.setdefault(wire.id_key(item.id), item)
         unfollowed = []
         if first is not item:
