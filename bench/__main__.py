@@ -40,6 +40,8 @@ def main() -> None:
     for name, module in zip(chosen, modules, strict=True):
         try:
             text = markdown(module.rows()) if hasattr(module, "rows") else grid(module.table())
+        except ModuleNotFoundError as error:
+            parser.error(f"{error}; install what it needs with: pip install -e '.[bench]'")
         except data.Missing as error:
             print(f"\n## {name}\n\nSkipped: it {error}.", flush=True)
             continue

@@ -31,22 +31,23 @@ class Client:
 
     def search(self, query: str, *, run: int) -> float:
         """Time one call, whose answer must come from that run of the query upstream."""
-        result, seconds = self._request("tools/call", name=TOOL, arguments={"query": query})
+        result, seconds = self.request("tools/call", name=TOOL, arguments={"query": query})
         check("the answer", result["content"][0]["text"], text(f"{query}, run {run}"))
         return seconds
 
-    def handshake(self) -> None:
-        self._request(
+    def handshake(self, tools: tuple[str, ...] | None) -> None:
+        self.request(
             "initialize",
             protocolVersion="2025-11-25",
             capabilities={},
             clientInfo={"name": "bench", "version": "0"},
         )
         self._send(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
-        listing, _ = self._request("tools/list")
-        check("the tools", [tool["name"] for tool in listing["tools"]], [TOOL])
+        listing, _ = self.request("tools/list")
+        if tools is not None:
+            check("the tools", tuple(tool["name"] for tool in listing["tools"]), tools)
 
-    def _request(self, method: str, **params: object) -> tuple[Any, float]:
+    def request(self, method: str, **params: object) -> tuple[Any, float]:
         request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
         line = json.dumps(request).encode() + b"\n"
         start = time.perf_counter()
@@ -65,7 +66,9 @@ class Client:
 
 
 @contextmanager
-def connect(command: Command) -> Iterator[Client]:
+def connect(
+    command: Command, tools: tuple[str, ...] | None = (TOOL,), patience: float = PATIENCE
+) -> Iterator[Client]:
     """Start a contender before a server of its own, and list the tools through it."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         argv = command(UPSTREAM, Path(folder))
@@ -77,12 +80,12 @@ def connect(command: Command) -> Iterator[Client]:
             cwd=Path(__file__).parent.parent,
         )
         # A timeout on each read would add a system call to each measurement.
-        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog = threading.Timer(patience, process.kill)
         watchdog.start()
         try:
             with process:
                 client = Client(process)
-                client.handshake()
+                client.handshake(tools)
                 yield client
         except Exception as error:
             log.seek(0)

@@ -265,3 +265,17 @@ def test_the_library_records_a_log_too(tmp_path):
     assert '{"tool": "get_order", "arguments": {"id": "{result.orders}"}}' in done.stdout
     assert "Advice from 20 calls" in done.stdout and "does not mark" not in done.stdout
     assert "did you mean 'get_user'?" in done.stderr
+
+
+def test_a_switch_drops_a_gauge_that_never_moved_and_a_new_value_names_no_old_one(shop):
+    for n in range(15):
+        shop.call("run_speed_test", {}, "no signal"), shop.call("show_mode", {}, n // 2)
+        shop.call("find_user", {"zip": n % 3}, "ann"), shop.call("get_tea", {"id": 1}, "green")
+        if n % 2:
+            shop.call("toggle_data", {}, "ok", hint=False)
+        if n > 11:
+            shop.call("move_user", {"zip": n % 3}, "ok", hint=False)
+    shop.call("get_tea", {"id": 1}, "green")
+    _, writes = shop.advise()
+    assert set(writes["toggle_data"]) == {"tool:run_speed_test", "tool:show_mode"}
+    assert "tool:find_user" in writes["move_user"]

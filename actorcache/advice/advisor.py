@@ -80,7 +80,8 @@ def advise(
     advice.notes += _add_prefetch(advice, reads, writes, prefetch)
     items = {r: item for r, item in zip(reads, advice.reads, strict=True) if item.is_stored}
     links = {read: links_of(read, writes) for read in items}
-    dropped = {read: dict(whole_drops(read, writes, links[read])) for read in items}
+    gauges = sum(read.is_bare and any(r.changed for r in read.repeats) for read in reads)
+    dropped = {read: dict(whole_drops(read, writes, links[read], gauges)) for read in items}
     for write in writes:
         if not _is_plain(write.name):
             advice.notes.append(f"{write.name!r} can't be named in a rule, so it flushes.")

@@ -72,6 +72,10 @@ class Read:
         return read
 
     @cached_property
+    def is_bare(self) -> bool:
+        return not any(call.arguments for call in self.calls)
+
+    @cached_property
     def is_steady(self) -> bool:
         """Whether it was repeated often, and nothing was ever seen to change an answer."""
         return len(self.repeats) >= PLENTY and not any(repeat.changed for repeat in self.repeats)

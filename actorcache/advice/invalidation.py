@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from actorcache.advice.evidence import ENOUGH, PLENTY, Read, Repeat, Write, fields_of, is_result
 
+_ID = re.compile(r"(\b|_)(id|uuid|key|path|uri|url|number|sku)s?$|(Id|ID)s?$")
+
 
 class Link(NamedTuple):
     """A write's field that has had the values of a read's argument."""
@@ -20,6 +22,11 @@ class Link(NamedTuple):
     def names_agree(self) -> bool:
         ours, theirs = (re.sub(r"[_-]|s$", "", p.lower().rpartition(".")[2]) for p in self[1::2])
         return ours.endswith(theirs) or theirs.endswith(ours)
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether this argument is the read's only one, and was seen to name what changed."""
+        return len(self.read.values) == 1 and count(self, changed=True) >= ENOUGH
 
     def touches(self, repeat: Repeat) -> bool:
         return self.write.named(self.path, repeat.first.arguments[self.argument], repeat)
@@ -80,8 +87,13 @@ def _repeats_an_argument(link: Link, links: list[Link]) -> bool:
     )
 
 
-def whole_drops(read: Read, writes: list[Write], links: list[Link]) -> Iterator[tuple[Write, str]]:
-    """The writes that must drop all of this tool's answers, and why."""
+def whole_drops(
+    read: Read, writes: list[Write], links: list[Link], gauges: int
+) -> Iterator[tuple[Write, str]]:
+    """The writes that must drop all of this tool's answers, and why.
+
+    `gauges` is how many of the service's reads have no arguments, and were seen to change.
+    """
     blamed: set[Write] = set()
     suspects = [
         {write for write in writes if write.any_ran.within(repeat)}
@@ -94,6 +106,11 @@ def whole_drops(read: Read, writes: list[Write], links: list[Link]) -> Iterator[
     for write in writes:
         if write in blamed:
             yield write, "an answer changed across this write, and no tag explains it"
+        elif read.is_bare and (
+            gauges > 1 or (gauges and not any(c.arguments for c in write.calls))
+        ):
+            # Such a read can stay the same for a whole log, as a speed test does with no signal.
+            yield write, "reads with no arguments show a state that this write may change"
         elif why := _doubt(
             read, write, [link for link in links if link.write is write], bool(links)
         ):
@@ -106,10 +123,12 @@ def _doubt(read: Read, write: Write, own: list[Link], has_links: bool) -> str:
     is_rare = len(write.successes) < ENOUGH
     if is_rare and not read.is_steady:
         return f"thin evidence, successes of this write: {len(write.successes)}"
+    related = are_related(read.name, write.name)
+    if related and own and not any(_ID.search(link.argument) or link.is_proven for link in own):
+        return "it may replace the value that this read looks for, and it names only the new one"
     if not is_rare and any(link.names_agree or count(link, changed=True) for link in own):
         return ""
     # A write may change something only now and then, as one that switches on what is on already.
-    related = are_related(read.name, write.name)
     if read.is_steady and not related:
         needed = min(ENOUGH, len(write.successes)) or 1
     else:

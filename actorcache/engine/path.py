@@ -201,7 +201,7 @@ async def finish(
             elif type(message) is m.Store and (engine.owner.will_evict or engine.listeners):
                 # The next hit must not come from the victim, and an event needs the verdict.
                 await engine.driver(plain).drain()
-            elif may_be_stale and stale:
+            elif may_be_stale and stale and not call.prefetch:
                 hit = await _fall_back(engine, ticket, engine.driver(plain))
     finally:
         if engine.listeners and first and not (call.tentative and type(ending) is NeverRan):

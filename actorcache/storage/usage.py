@@ -78,7 +78,8 @@ class Usage:
         with self._file() as file:
             file.executemany(
                 "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?)"
-                " ON CONFLICT DO UPDATE SET value = value + excluded.value",
+                " ON CONFLICT (day, label, profile, tool, figure)"
+                " DO UPDATE SET value = value + excluded.value",
                 rows,
             )
 

@@ -9,6 +9,11 @@ def command(upstream: list[str], folder: Path) -> list[str]:
     return [sys.executable, "-m", __name__, *upstream]
 
 
+def caching_only(tools: list[str], upstream: list[str]) -> list[str]:
+    """By default it caches every tool, writes too."""
+    return [sys.executable, "-m", __name__, "--tools", ",".join(tools), *upstream]
+
+
 def http_command(url: str) -> list[str]:
     return [sys.executable, "-m", __name__, "--url", url]
 
@@ -21,13 +26,17 @@ if __name__ == "__main__":
     from fastmcp.server import create_proxy
     from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 
+    settings = {}
+    if sys.argv[1] == "--tools":
+        settings = {"call_tool_settings": {"included_tools": sys.argv[2].split(",")}}
+        del sys.argv[1:3]
     over_http = sys.argv[1] == "--url"
     proxy = create_proxy(
         StreamableHttpTransport(sys.argv[2])
         if over_http
-        else StdioTransport(sys.argv[1], sys.argv[2:])
+        else StdioTransport(sys.argv[1], sys.argv[2:], env=dict(os.environ))
     )
-    proxy.add_middleware(ResponseCachingMiddleware())
+    proxy.add_middleware(ResponseCachingMiddleware(**settings))
     if over_http:
         serve(proxy.http_app(json_response=True))
     else:

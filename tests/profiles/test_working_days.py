@@ -15,6 +15,7 @@ from tests.servers import git, git_repository, node_server, python_server, sqlit
 from tests.stdio.client import settle
 
 SEED = int(os.environ.get("ACTORCACHE_TEST_SEED", 0))
+ROUNDS = int(os.environ.get("ACTORCACHE_TEST_ROUNDS", 2))  # How often each change is made.
 FILES = ["notes.txt", "a.txt", "docs/b.txt"]
 
 
@@ -120,8 +121,9 @@ def test_every_answer_is_the_direct_one_and_what_is_unchanged_hits(pair, tmp_pat
                 calls += 1
                 hits[tool] += office.pairs[server].read(tool, **arguments)
 
+    changes = office.rng.sample(CHANGES * ROUNDS, len(CHANGES) * ROUNDS)
     for conversation in range(3):
-        for change in office.rng.sample(CHANGES, len(CHANGES)):
+        for change in changes[conversation::3]:
             getattr(office, change)()
             read(0.3)  # At once, before the change has settled.
             settle()

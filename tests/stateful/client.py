@@ -1,10 +1,14 @@
 """One caller of the real cache, by `call` or else by `lookup`, `store` and `abandon`."""
 
+from contextlib import suppress
 from contextvars import copy_context
 
 import anyio
 
 from actorcache import Caller, Hit
+from actorcache.config import PrefetchConfig
+from actorcache.engine import Call, Prefetch, WouldWait, begin
+from actorcache.rules.forecast import Forecast
 from tests.stateful.drivers import PlainThreads, Stopped
 
 
@@ -50,6 +54,15 @@ class Client:
                 found = found.refresh
             if found is not None:
                 self._ticket, self.ran = found, self._history.moment()
+
+    async def prefetch(self, engine):
+        """Begin the call as the prefetcher would. Its ticket is then settled like any other."""
+        call, self.started = self.call, self._history.moment()
+        prefetch = Prefetch(Forecast("", PrefetchConfig(tool=call.tool)), call.arguments)
+        caller = self._caller if call.user else None
+        with suppress(WouldWait):
+            ahead = Call(engine.rules[call.tool], call.arguments, caller, prefetch=prefetch)
+            self._ticket, self.ran = await begin(engine, ahead), self._history.moment()
 
     async def _tool(self):
         self.ran, self.context = self._history.moment(), copy_context()

@@ -22,6 +22,7 @@ from tests.stateful.model import Model
 from tests.stateful.world import UNIT, Scope, config
 
 COUNTERS = "hits stale_hits misses joined bypasses stores evictions expirations invalidations"
+COUNTERS += " prefetches prefetch_hits prefetches_wasted"
 UNSETTLED = "running", "doubted", "overdue"
 PATIENCE = 20  # Seconds after which a caller that has no answer is stuck.
 TURNS = 200  # The same in turns of the loop, where no thread takes part.
@@ -170,8 +171,11 @@ class Machine:
     async def _start(self, call, how, parent=None):
         wait, refresh, whole = how != "no wait", "refresh" in how, "call" in how
         can_wait = whole or self.driver != "plain on its loop"
-        op = self.model.lookup(call, wait and can_wait, refresh, parent)
+        op = self.model.lookup(call, wait and can_wait, refresh, parent, how == "prefetch")
         client = self._client(op, whole)
+        if op.is_prefetch:
+            self.plan.append(partial(client.prefetch, self.cache._engine))
+            return op
         self.plan.append(partial(client.start, wait, refresh))
         blocks = op.state == "waiting" or (whole and op.runs)
         if parent or blocks:
@@ -190,7 +194,10 @@ class Machine:
         elif outcome == "unknown" and call.is_write and not client.whole:
             model.cancel(op)
         else:
-            model.fail(op, fall_back=not op.answers if client.whole else result is None)
+            model.fail(
+                op,
+                fall_back=not op.answers if client.whole else result is None and not op.is_prefetch,
+            )
         self.plan.append(client.doubt if op.state == "doubted" else partial(client.finish, result))
         while self.predict_victims and model.overfull():
             model.remove(next(iter(model.kept)), "evictions")

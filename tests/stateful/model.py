@@ -18,6 +18,8 @@ class Op:
     role: str = ""  # While it runs: leader or refresher.
     awaits: "Op | None" = None
     parents: tuple = ()  # The calls whose tools made this one.
+    is_prefetch: bool = False
+    unused: bool = False  # It is a prefetch that ran, and nobody has had its answer.
     order: int = 0
     due: float = 0.0
     overlaps: list = field(default_factory=list)  # What was dropped since it began to run.
@@ -54,10 +56,12 @@ class Model:
     def having(self, *states):
         return [op for op in self.ops if op.state in states]
 
-    def lookup(self, call, wait, refresh, parent=None):
+    def lookup(self, call, wait, refresh, parent=None, prefetch=False):
         op = Op(len(self.ops), call, parents=(*parent.parents, parent) if parent else ())
         self.ops.append(op)
-        if call.is_write and call.changes().patterns:
+        if prefetch:
+            self._prefetch(op)
+        elif call.is_write and call.changes().patterns:
             self._count(call, "bypasses")
             self._run(op)
         elif not call.term("ttl_seconds"):
@@ -67,6 +71,24 @@ class Model:
             self._read(op, wait, refresh)
         return op
 
+    def _prefetch(self, op):
+        call, op.is_prefetch, op.state = op.call, True, "done"
+        kept, leader = self._servable(call.key), self._with_role("leader", call)
+        held = any(self._written(tags, "running", "doubted") for tags in _possible_tags(call))
+        if (kept and self.now < kept.fresh_until) or held or not call.term("ttl_seconds"):
+            return
+        if leader is None or self._may_be_outdated(leader):
+            if leader:
+                leader.role = ""
+            op.unused = True
+            self._count(call, "prefetches")
+            self._run(op, "leader")
+
+    def _spend(self, op, how):
+        if op.unused:
+            op.unused = False
+            self._count(op.call, how)
+
     def _read(self, op, wait=True, refresh=False, heirs=()):
         """`heirs` waited together for a read that was cancelled. They go on waiting together."""
         call = op.call
@@ -75,6 +97,7 @@ class Model:
         joinable = leader and not refresh and not self._may_be_outdated(leader)
         if kept and kept.within(self.now, "stale_while_revalidate"):
             self._count(call, "hits")
+            self._spend(kept.source, "prefetch_hits")
             self.kept[call.key] = self.kept.pop(call.key)
             op.answers.append(kept.source.number)
             op.state = "done"
@@ -134,14 +157,19 @@ class Model:
             op.state = "done"
         elif call.tagged_by_result and owner is None:
             self._count(call, "not_stored")
+            self._spend(op, "prefetches_wasted")
             self._replace(op)
             self._release(op)
         else:
-            self._count(call, "stores" if self._keep(op, call.tags(owner)) else "not_stored")
+            stored = self._keep(op, call.tags(owner))
+            self._count(call, "stores" if stored else "not_stored")
             for waiter in self._end(op):
                 self._count(call, "joined")
                 waiter.answers.append(op.number)
                 waiter.state = "done"
+                self._spend(op, "prefetch_hits")
+            if not stored:
+                self._spend(op, "prefetches_wasted")
 
     def _keep(self, op, tags):
         key = op.call.key
@@ -157,7 +185,8 @@ class Model:
         kept = self.kept.get(op.call.key)
         if kept and kept.source.order > op.order:
             return False
-        self.kept.pop(op.call.key, None)
+        if kept:
+            self._spend(self.kept.pop(op.call.key).source, "prefetches_wasted")
         return True
 
     def fail(self, op, fall_back):
@@ -165,6 +194,7 @@ class Model:
         if call.is_write:
             return self.succeed(op, None)
         self._count(call, "not_stored")
+        self._spend(op, "prefetches_wasted")
         self._release(op)
         kept = self._servable(call.key) if fall_back and call.term("stale_if_error") else None
         if kept and kept.within(self.now, "stale_if_error"):
@@ -174,6 +204,7 @@ class Model:
 
     def cancel(self, op):
         if not op.call.is_write:
+            self._spend(op, "prefetches_wasted")
             for waiter in (heirs := self._end(op)):
                 self._read(waiter, heirs=heirs)
         elif op.state != "doubted":
@@ -202,7 +233,9 @@ class Model:
                 self.remove(key, "expirations")
 
     def remove(self, key, why):
-        self._count(self.kept.pop(key).source.call, why)
+        source = self.kept.pop(key).source
+        self._count(source.call, why)
+        self._spend(source, "prefetches_wasted")
 
     def _count(self, call, name):
         self.counts[call.tool][name] += 1

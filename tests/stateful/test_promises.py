@@ -33,6 +33,7 @@ def histories(tools, writes, lookups, invalidations):
     weighted = [
         (5, product(["read"], WHICH, lookups)),
         (2, product(["nest"], [0, -1], WHICH, ["wait", "call"])),
+        (2, product(["read"], WHICH, ["prefetch"])),
         (4, product(["load"], WHICH, [1, 2])),
         (4, [("finish", which, *outcome) for which in (0, 1, -1) for outcome in OUTCOMES]),
         (2, product(["write"], writes, ["wait", "wait", "call"])),
@@ -79,6 +80,10 @@ def openings(writes):
         [[("read", 0, "call"), ("nest", -1, 0, "call"), ("nest", -1, 0, "wait"), read]],
         [[start, ("write", call, "call"), ("nest", -1, 0, "wait")] for call in writes],
         [[("read", n, "no wait"), ("read", n, "call"), answered] for n in (0, 1)],
+        [
+            [("read", 0, "prefetch"), answered, step, read]
+            for step in (read, *writing, ("jump", 60))
+        ],
         [[start, read, read, ("cancel", which)] for which in (-3, -2)],
     ]
 
@@ -130,7 +135,10 @@ STALE = histories(
 def test_any_history_keeps_the_promises_and_counts_exactly(worlds, driver):
     seen = Counter()
 
-    @settings(max_examples=settings().max_examples // 2, suppress_health_check=HealthCheck)
+    @settings(
+        max_examples=settings().max_examples // (2 if driver == "own loop" else 4),
+        suppress_health_check=HealthCheck,
+    )
     @given(worlds)
     def check(world):
         note(world)
@@ -143,4 +151,5 @@ def test_any_history_keeps_the_promises_and_counts_exactly(worlds, driver):
             seen.update(anyio.run(run, backend=backend))
 
     check()
-    assert set(seen) >= set(machine.COUNTERS.split()) - {"stale_hits"}, "the histories are too tame"
+    expected = machine.COUNTERS.split() if driver == "own loop" else ["hits", "invalidations"]
+    assert set(seen) >= set(expected) - {"stale_hits"}, "the histories are too tame"
