@@ -8,16 +8,21 @@ if TYPE_CHECKING:
     from actorcache.cache import ToolCache
     from actorcache.caller import Caller
     from actorcache.config import Config, ConfigError
-    from actorcache.engine import Hit, Ticket
+    from actorcache.engine import Event, Hit, Ticket
     from actorcache.metrics import Snapshot
+    from actorcache.rules.coders import Codec
+    from actorcache.storage.clearing import StorageError
 
 __all__ = [
     "BlockingToolCache",
     "Caller",
+    "Codec",
     "Config",
     "ConfigError",
+    "Event",
     "Hit",
     "Snapshot",
+    "StorageError",
     "Ticket",
     "ToolCache",
 ]
@@ -26,10 +31,13 @@ __all__ = [
 _MODULES = {
     "BlockingToolCache": "blocking",
     "Caller": "caller",
+    "Codec": "rules.coders",
     "Config": "config",
     "ConfigError": "config",
+    "Event": "engine",
     "Hit": "engine",
     "Snapshot": "metrics",
+    "StorageError": "storage.clearing",
     "Ticket": "engine",
     "ToolCache": "cache",
 }

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from actorcache.caller import Caller
+from actorcache.config import Config
 from actorcache.decorator import Decorators
 from actorcache.engine import (
     Answered,
@@ -18,12 +19,15 @@ from actorcache.engine import (
     checked,
     complete_plainly,
     ending_of,
+    erase,
     finish,
     fresh,
     hit_of,
     invalidate,
+    reconfigure,
 )
 from actorcache.metrics import Snapshot
+from actorcache.rules.selection import Person
 
 T = TypeVar("T")
 
@@ -92,6 +96,14 @@ class BlockingToolCache(Decorators):
         """See `ToolCache.invalidate`."""
         drop = self._select(tool, arguments, tags, user)
         return block(invalidate(self._engine, drop, plain=True))
+
+    def erase(self, *, user: str | None = None, tenant: str | None = None) -> int:
+        """See `ToolCache.erase`."""
+        return block(erase(self._engine, Person(user, tenant), plain=True))
+
+    def reconfigure(self, config: Config) -> None:
+        """See `ToolCache.reconfigure`."""
+        block(reconfigure(self._engine, config, plain=True))
 
     def snapshot(self) -> Snapshot:
         """See `ToolCache.snapshot`."""

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from actorcache.blocking import BlockingToolCache
 from actorcache.caller import Caller
+from actorcache.config import Config
 from actorcache.decorator import Decorators
 from actorcache.engine import (
     Answered,
@@ -19,12 +20,15 @@ from actorcache.engine import (
     checked,
     complete,
     ending_of,
+    erase,
     finish,
     fresh,
     hit_of,
     invalidate,
+    reconfigure,
 )
 from actorcache.metrics import Snapshot
+from actorcache.rules.selection import Person
 
 T = TypeVar("T")
 
@@ -137,6 +141,21 @@ class ToolCache(Decorators):
         It takes effect even if it is cancelled.
         """
         return await invalidate(self._engine, self._select(tool, arguments, tags, user))
+
+    async def erase(self, *, user: str | None = None, tenant: str | None = None) -> int:
+        """Remove the entries of a user, of a tenant, or of one user in one tenant.
+
+        It returns how many were in memory, once their bytes have left the storage. If the storage
+        does not confirm that, it raises StorageError. An empty name is a ValueError.
+        """
+        return await erase(self._engine, Person(user, tenant))
+
+    async def reconfigure(self, config: Config) -> None:
+        """Go on under another config. Entries stay if their rules are the same.
+
+        Raises ConfigError, and changes nothing, if it differs in a key that needs a restart.
+        """
+        await reconfigure(self._engine, config)
 
     async def snapshot(self) -> Snapshot:
         """The metrics, with every call so far counted."""

@@ -30,9 +30,11 @@ from actorcache.engine import (
     fresh,
 )
 from actorcache.instances import Instances
-from actorcache.rules import versions
+from actorcache.rules import contexts, questions
 from actorcache.rules.binding import HIDDEN, Incomplete, binding
-from actorcache.rules.keys import encode
+from actorcache.rules.coders import ByAnnotation, ByCodec
+from actorcache.rules.keys import InCode, encode
+from actorcache.rules.questions import Question
 from actorcache.rules.rulebook import Rules
 
 SHORT_LIVED = 16  # So many objects gone are worth a warning.
@@ -56,10 +58,21 @@ class Declared:
         self.is_async = self._in_use = False
         options = dict(options)
         self._name, self._invalidates = options.pop("name"), options.pop("invalidates", None)
-        self._caller: Callable[[], Caller | None] | None = options.pop("caller", None)
+        self._says_who, who = "caller" in options, options.pop("caller", None)
+        self._caller = None if who is None else Question("caller", who, function, optional=False)
+        self._ignore = contexts.ignored(function, options.pop("ignore", ()))
+        self._is_local, self._store_if = options.pop("is_local"), options.pop("store_if", None)
+        if self._store_if is not None and (
+            not callable(self._store_if) or inspect.iscoroutinefunction(self._store_if)
+        ):
+            raise TypeError("store_if= takes a plain function of the result")
+        codec = options.pop("codec", None)
+        self._coder = ByAnnotation(function) if codec is None else ByCodec(codec)
         self._describe: Callable[[Any], Any] | None = options.pop("instance", None)
         check = options.pop("version", None)
-        self._version = None if check is None else versions.Version(check, function)
+        self._version = (
+            None if check is None else Question("version", check, function, optional=True)
+        )
         self._read = options if read else None
         self._bind, self._is_method, self._is_closed, self._is_opaque = binding(function)
         if self._describe is not None and not self._is_method:
@@ -70,7 +83,8 @@ class Declared:
     def _resolve(self) -> None:
         """Take the rule from the engine's rules, at first and whenever those are replaced."""
         rules, local = self._engine.rules, self._is_method and self._describe is None
-        rule = rules.declare(self._name, self._read, self._invalidates, local, self._is_closed)
+        code = InCode(self._is_closed, self._ignore)
+        rule = rules.declare(self._name, self._read, self._invalidates, local, code)
         if self._read is not None and rule.read is None:
             rule.warn("not cached: the config has it in writing_tools")
         elif rule.bypass == "not chosen":
@@ -78,6 +92,8 @@ class Declared:
         if rule.forecasts:
             enable_prefetch(self._engine)
         self.rule = rule
+        # Whether its arguments are of use only until the call returns. The first call shows that.
+        self._borrows: bool | None = None
         varies = self._caller is not None or self._is_method or bool(rule.when)
         # Where the caller's part of the key never changes, it is made only once.
         self._call_key = None if varies or rule.keys is None else rule.keys.call
@@ -150,14 +166,27 @@ class Declared:
         if self._engine.rules is not self._rules:
             self._resolve()
         rule, arguments = self.rule, self._bind(*args, **kwargs)
-        if (caller := self._who(args)) is None:
-            return Call(rule, arguments, bypass="unkeyable object")
+        if self._borrows is None:
+            has_context = contexts.check(rule, self._function, arguments, self._says_who)
+            self._borrows = has_context or bool(self._ignore)
+        if isinstance(caller := self._who(args, arguments), str):
+            return Call(rule, arguments, bypass=caller)
         # With `caller` or key fields, the user has said what counts.
         if type(arguments) is Incomplete and rule.keys and not (self._caller or rule.keys.fields):
             rule.warn(f"not cached: {HIDDEN}")
             return Call(rule, arguments, caller, bypass="hidden argument")
         runner = partial(self._runner, args[: self._is_method], caller) if rule.forecasts else None
-        return Call(rule, arguments, caller, runner=runner, key=rule.key(arguments, caller))
+        return Call(
+            rule,
+            arguments,
+            caller,
+            foreground=self._borrows,
+            runner=runner,
+            key=rule.key(arguments, caller),
+            coder=self._coder,
+            store_if=self._store_if,
+            is_local=self._is_local,
+        )
 
     def _runner(
         self, own: tuple[Any, ...], caller: Origin, prefetch: Prefetch
@@ -203,18 +232,17 @@ class Declared:
     async def _versioned(self, call: Call, args: tuple[Any, ...], plain: bool = False) -> Call:
         if self._version is None or not call.key:
             return call
-        own = {"self": args[0], "cls": args[0]} if self._is_method else {}
         try:
-            version = self._version.ask({**own, **call.arguments})
+            version = self._version.about(call.arguments, args[: self._is_method])()
             if inspect.isawaitable(version) and not plain:
                 version = await version
-            return replace(call, version=versions.digest(version))
+            return replace(call, version=questions.digest(version))
         except Exception as error:
             self.rule.warn("not cached: version= gave no usable value", error=type(error).__name__)
             return replace(call, bypass="no version")
 
-    def _who(self, args: tuple[Any, ...]) -> Origin | None:
-        """None if nothing can tell the object of this call from another."""
+    def _who(self, args: tuple[Any, ...], arguments: Mapping[str, Any]) -> Origin | str:
+        """The caller, or else the reason why the call must pass through."""
         variant = self._identity
         tags: tuple[int, ...] = ()
         if self._is_method and self.rule.keys is not None:
@@ -228,11 +256,20 @@ class Declared:
                 self.rule.warn(
                     f"not cached: its object has no key; {_SHARE}", why=type(error).__name__
                 )
-                return None
+                return "unkeyable object"
             if self._instances.gone >= SHORT_LIVED:
                 self.rule.warn(f"each object has its own entries, and they end with it; {_SHARE}")
-        if self._caller is None or (who := self._caller()) is None:
+        if self._caller is None:
             return Origin(variant=variant, tags=tags)
+        try:
+            ask = self._caller.about(arguments, args[: self._is_method])
+        except KeyError as error:
+            self.rule.warn(f"not cached: {HIDDEN}", field=error.args[0])
+            return "hidden argument"
+        if (who := ask()) is None:
+            return Origin(variant=variant, tags=tags)
+        if not hasattr(who, "tenant"):
+            raise TypeError(f"caller= must return a Caller or None, not a {type(who).__name__}")
         return Origin(who.user, who.tenant, who.server, variant=variant, tags=tags)
 
     def _run(self, found: Hit | Ticket, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -16,14 +16,18 @@ from actorcache.engine import (
     Call,
     CannotPrefetch,
     Engine,
+    Event,
     Prefetch,
     Runner,
+    Writing,
     begin,
     block,
     complete,
     complete_plainly,
     enable_prefetch,
+    listen,
 )
+from actorcache.rules.coders import Codec
 from actorcache.rules.rule import Rule
 from actorcache.rules.selection import Drop, select
 
@@ -32,7 +36,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class ReadOptions(TypedDict, total=False):
     name: str | None
-    caller: Callable[[], Caller | None] | None
+    caller: Callable[..., Caller | None] | None
+    ignore: Iterable[str]
+    store_if: Callable[[Any], object] | None
+    codec: Codec | None
     instance: Callable[[Any], Any] | None
     version: Callable[..., Any] | None
     depends_on: Iterable[str | PathLike[str]]
@@ -50,7 +57,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 class Decorators:
-    """What the two caches share: `with`, `cached`, `writes`, and the functions declared so."""
+    """What the two caches share: all that needs no `await`, and the functions that they cache."""
 
     _takes_async: ClassVar[bool]
 
@@ -96,6 +103,23 @@ class Decorators:
         options = ReadOptions(invalidates=invalidates, name=name)
         return lambda function: self._declare(function, options, read=False)
 
+    def writing(
+        self, *, invalidates: Iterable[str] | None = None, name: str = "writing"
+    ) -> Writing:
+        """A write that lasts for a `with` or `async with` block. Put it around a transaction.
+
+        The tags are as in `invalidate`, and without them everything goes. Each other write that is
+        made in the block also ends only when the block does.
+        """
+        return Writing(self._engine, name, invalidates)
+
+    def listen(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """Have a quick function called with each call's event, in that call's own task.
+
+        Returns a function that ends the listening. What a listener raises is only logged.
+        """
+        return listen(self._engine, listener)
+
     def _declare(self, function: Any, options: ReadOptions, *, read: bool) -> Any:
         if not callable(function):
             raise TypeError("cached() takes its options by name, as in cached(ttl=60)")
@@ -105,11 +129,14 @@ class Decorators:
             raise TypeError(f"{function!r} is async; decorate it with a ToolCache")
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         name = given["name"] = given.get("name") or _name_of(function)
+        if "caller" in options:  # None, too, says something: that there is one user.
+            given["caller"] = options["caller"]
         if "ttl" in given:
             given["ttl_seconds"] = given.pop("ttl")
         if inspect.iscoroutinefunction(given.get("version")) and not _is_async(function):
             raise TypeError(f"{name} is a plain function, so its version= can't be async")
-        identity = self._identify(function)
+        given["is_local"] = not (identity := self._identify(function))
+        identity = identity or token_bytes(16)
 
         def declare(identity: bytes) -> Declared:
             declared = Declared(self._engine, function, given, read, identity, self._declared)
@@ -174,7 +201,7 @@ class Decorators:
         path = f"{module}.{getattr(function, '__qualname__', '<')}"
         # Only a plain function's name means the same in the next process.
         if not inspect.isfunction(function) or "<" in path or path in self._paths:
-            return token_bytes(16)
+            return b""
         self._paths.add(path)
         return path.encode(errors="replace")
 

@@ -33,6 +33,7 @@ class Stats(BaseModel):
     verified: int = 0
     mismatches: int = 0
     stores: int = 0
+    memory_only: int = 0
     not_stored: _ReadOnly[int] = {}
     evictions: int = 0
     expirations: int = 0
@@ -63,13 +64,28 @@ class Stats(BaseModel):
         return saved / (saved + self.misses) if saved else 0.0
 
 
+class StorageHealth(BaseModel):
+    """How this worker's exchanges with the storage are going."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    up: bool
+    outages: int = 0
+    undelivered: int = 0  # Invalidations that other workers have yet to hear of.
+    round_trip: float = 0.0  # Seconds that the last exchange took.
+    last_error: str = ""
+
+
 class Snapshot(Stats):
     """The totals, and the same figures for each tool."""
 
     tools: _ReadOnly[Stats] = {}
+    storage: StorageHealth | None = None
 
 
-def snapshot(live: dict[str, Counters], config: Config, saves_time: bool) -> Snapshot:
+def snapshot(
+    live: dict[str, Counters], config: Config, saves_time: bool, storage: StorageHealth | None
+) -> Snapshot:
     """Any thread may take one while the owner counts."""
     # Copying a dict is one step for other threads; iterating over it is not.
     counters = {tool: _copy(row) for tool, row in dict.copy(live).items()}
@@ -79,7 +95,7 @@ def snapshot(live: dict[str, Counters], config: Config, saves_time: bool) -> Sna
     tools = {}
     if metrics.enabled and metrics.include_tool_stats:
         tools = {tool: Stats(**_sum([row], names)) for tool, row in counters.items()}
-    return Snapshot(**_sum(counters.values(), names), tools=tools)
+    return Snapshot(**_sum(counters.values(), names), tools=tools, storage=storage)
 
 
 def _copy(row: Counters) -> Counters:

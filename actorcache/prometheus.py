@@ -27,6 +27,7 @@ _COUNTERS = (
     ("verifications", "Hits checked against the tool.", "verified"),
     ("mismatches", "Checked hits that differed from the tool's answer.", "mismatches"),
     ("stores", "Results kept.", "stores"),
+    ("memory_only", "Results kept that no other worker can use.", "memory_only"),
     ("not_stored", "Results not kept.", "not_stored"),
     ("evictions", "Entries removed for room.", "evictions"),
     ("expirations", "Entries removed for age.", "expirations"),
@@ -36,6 +37,12 @@ _COUNTERS = (
     ("prefetch_hits", "Prefetches that the agent then used.", "prefetch_hits"),
     ("prefetches_wasted", "Prefetches that ended unused.", "prefetches_wasted"),
     ("prefetch_saved_seconds", "The waiting that prefetches saved.", "prefetch_seconds_saved"),
+)
+_STORAGE = (
+    (GaugeMetricFamily, "up", "1 if the last exchange with the storage succeeded.", "up"),
+    (CounterMetricFamily, "outages", "Times that the storage went down.", "outages"),
+    (GaugeMetricFamily, "undelivered", "Invalidations still owed to the storage.", "undelivered"),
+    (GaugeMetricFamily, "round_trip_seconds", "The time of the last exchange.", "round_trip"),
 )
 
 
@@ -69,6 +76,8 @@ class Collector(registry.Collector):
                 for values, value in _samples(rows.items(), field).items():
                     family.add_metric(values, value)
                 yield family
+        for kind, name, text, field in _STORAGE if taken.storage else ():
+            yield kind(f"actorcache_storage_{name}", text, float(getattr(taken.storage, field)))
 
 
 def _samples(

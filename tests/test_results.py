@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 from mcp import types
+from pydantic import BaseModel, PrivateAttr
 
 from tests.conftest import Tool
 
@@ -66,3 +67,31 @@ async def test_what_is_not_stored_reaches_the_caller_and_is_counted(make, result
     for _ in range(2):
         assert await cache.call("read", {}, Tool(result)) is result
     assert (await cache.snapshot()).not_stored == {reason: 2}
+
+
+class Basket(BaseModel, extra="allow"):
+    items: list[Point]
+    when: tuple[datetime, list] | None = None
+    _notes: list = PrivateAttr(default_factory=list)
+
+
+async def test_each_hit_on_a_model_is_the_callers_own_down_to_its_last_part(make):
+    def basket():
+        return Basket(items=[Point([1])], when=(datetime(2026, 1, 2), []), more={"a": {1}})
+
+    cache, tool = await make(cacheable_tools=["read"]), Tool(basket())
+    for _ in range(3):
+        got = await cache.call("read", {}, tool)
+        assert (got, got.model_fields_set) == (basket(), {"items", "when", "more"})
+        for part in got.items[0].x, got.items, got.when[1], got._notes:
+            part.append(0)
+        got.more["a"].add(2)
+        got.model_fields_set.clear()
+    assert tool.runs == 1
+
+
+async def test_an_object_that_is_in_a_result_twice_is_one_object_in_a_hit(make):
+    cache, tool = await make(cacheable_tools=["read"]), Tool([Point([1])] * 2)
+    await cache.call("read", {}, tool)
+    first, second = await cache.call("read", {}, tool)
+    assert (first is second, tool.runs) == (True, 1)

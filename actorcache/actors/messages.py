@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry
-from actorcache.core.plan import Fetched, Loaded
+from actorcache.core.plan import Fetched, Loaded, Settings
 from actorcache.core.progress import Progress
 
 Reply: TypeAlias = Callable[[], None]
@@ -76,6 +76,15 @@ class Forget(Struct, frozen=True):
     tag: int
 
 
+class Reconfigure(Struct, frozen=True):
+    """`swap` replaces the rules, so that they and the state change in one step.
+
+    It gives the new generation, the settings, and the entries whose rules are no longer the same.
+    """
+
+    swap: Callable[[], tuple[int, Settings, Drop]]
+
+
 class Sweep(Struct, frozen=True):
     """Free the entries that have ended."""
 
@@ -108,4 +117,6 @@ class Fetch(Struct, frozen=True):
 
 
 Settlement: TypeAlias = Store | Reject | Withdraw | Commit | Doubt | Invalidate
-Message: TypeAlias = Lookup | Fallback | Settlement | Forget | Sweep | Drain | Synced | Fetch
+Message: TypeAlias = (
+    Lookup | Fallback | Settlement | Forget | Reconfigure | Sweep | Drain | Synced | Fetch
+)

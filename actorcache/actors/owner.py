@@ -188,9 +188,7 @@ class Owner:
                 self._handle(message, now)
                 self.barriers.discard(id(message))
         self._wake()
-        if state.outbox and self.post is not None:
-            outbox, state.outbox = state.outbox, Outbox()
-            self.post(outbox)
+        self._post()
         if (self._sweeping or state.has_flushed) and state.sweep(now, SWEEP_SLICE):
             self.send(m.Drain())  # Come back for the next slice, behind whoever else is waiting.
         else:
@@ -225,12 +223,20 @@ class Owner:
                     message.reply(count)
             case m.Forget():
                 state.forget(message.tag)
+            case m.Reconfigure():
+                self._post()  # Other workers must know under which rules those writes were made.
+                state.reconfigure(*message.swap())
             case m.Sweep():
                 self._sweeping = True
             case m.Drain() if message.reply and message.deliver and state.outbox is not None:
                 state.outbox.replies.append(message.reply)
             case m.Drain() if message.reply:
                 message.reply()
+
+    def _post(self) -> None:
+        if (outbox := self.state.outbox) and self.post is not None:
+            self.state.outbox = Outbox()
+            self.post(outbox)
 
     def _wake(self) -> None:
         for call in self.state.ready:
@@ -245,6 +251,8 @@ def _refuse(message: m.Message | Entry) -> None:
             message.call.wake()
         case m.Fallback():
             message.reply(None)
+        case m.Reconfigure():
+            message.swap()
         case m.Invalidate() if message.reply:
             message.reply(0)
         case m.Drain() if message.reply:

@@ -26,6 +26,7 @@ from actorcache.core.outbox import WINDOW, Outbox
 from actorcache.core.plan import Fetched, Join, Plan
 from actorcache.core.progress import Progress, Stage
 from actorcache.log import log
+from actorcache.metrics import StorageHealth
 from actorcache.rules.rulebook import Rules
 from actorcache.storage import formats
 from actorcache.storage.backend import (
@@ -61,9 +62,8 @@ class StorageActor:
     def __init__(
         self, backend: Backend, place: Place, rules: Callable[[], Rules], owner: Owner, clock: Clock
     ) -> None:
-        config = rules().config
-        self._backend, self._config, self._owner, self._clock = backend, config, owner, clock
-        self._realm = formats.digest(config.storage_namespace, *place.upstream)
+        self._backend, self._owner, self._clock = backend, owner, clock
+        self._realm = place.realm(rules().config)
         self._partition = place.partition.encode()
         self._current_rules = rules
         self._worker = urandom(8).hex()
@@ -73,7 +73,7 @@ class StorageActor:
 
         self._fetches: list[Progress] = []
         self._parked: list[Progress] = []  # Another worker is running these reads.
-        self._puts: list[Entry] = []
+        self._puts: list[tuple[Entry, bytes | None]] = []
         self._erased: set[str] = set()
         self._events: list[Event] = []
         self._intents: dict[str, str] = {}  # Of the writes that are running here.
@@ -84,6 +84,7 @@ class StorageActor:
         self._replies: list[m.Reply] = []
 
         self._down = False
+        self._outages, self._round_trip, self._error = 0, 0.0, ""
         self._failed_at = -inf
         self._renew_at = self._sweep_at = 0.0
         self._work = signal_on(self._owner.loop)
@@ -92,6 +93,17 @@ class StorageActor:
     @property
     def _rules(self) -> str:
         return formats.rules_digest(self._current_rules())
+
+    @property
+    def health(self) -> StorageHealth:
+        """Any thread may ask."""
+        return StorageHealth(
+            up=not self._down,
+            outages=self._outages,
+            undelivered=len(self._events),
+            round_trip=self._round_trip,
+            last_error=self._error,
+        )
 
     def accept(self, box: Outbox) -> None:
         """Called by the owner, so it only takes note."""
@@ -172,7 +184,8 @@ class StorageActor:
         if not self._down and self._clock() >= self._failed_at + QUIET:
             event = "the storage can't be used, so calls pass through until it can"
             log("warning", event, storage=self._backend.name, error=why)
-        self._down, self._failed_at = True, self._clock()
+        self._outages += not self._down
+        self._down, self._failed_at, self._error = True, self._clock(), why
         self._let_go()
         await anyio.sleep(RETRY)
 
@@ -199,7 +212,7 @@ class StorageActor:
 
     async def _exchange(self, connection: Connection) -> None:
         state, now = self._owner.state, self._clock()
-        position = state.position
+        position, config = state.position, self._current_rules().config
         # These stay in their lists until they are known to have arrived.
         fetches, events, replies = self._fetches[:], self._events[:], len(self._replies)
         recorded, withdrawn = set(self._unrecorded), set(self._withdrawn)
@@ -224,10 +237,10 @@ class StorageActor:
             self._worker,
             self._generation,
             self._head,
-            self._config.max_bytes,
+            config.max_bytes,
             [*(Put(key, [], 0, 0, b"") for key in erased), *puts],
             [event.change() for event in events],
-            [(id, self._config.ticket_timeout, self._intents[id]) for id in recorded],
+            [(id, config.ticket_timeout, self._intents[id]) for id in recorded],
             [*withdrawn],
             leases,
             gets,
@@ -237,7 +250,7 @@ class StorageActor:
 
         if self._scope.cancel_called:
             return await checkpoint()
-        self._down = False
+        self._down, self._round_trip = False, self._clock() - now
         self._sweep_at = now + SWEEP if sweep else self._sweep_at
         if self._events[: len(events)] == events:
             del self._events[: len(events)]
@@ -260,17 +273,18 @@ class StorageActor:
     def _next_puts(self, now: float) -> tuple[int, list[Put]]:
         """How many of the waiting entries are dealt with, and those among them that still hold."""
         puts, taken, size = [], 0, 0
-        for entry in self._puts[:MAX_PUTS]:
+        for entry, coded in self._puts[:MAX_PUTS]:
             taken += 1
             if not self._owner.state.is_current(entry):
                 continue
             key = self._key(entry)
-            if entry.size > MAX_RECORD or (data := formats.write_record(entry)) is None:
+            if entry.size > MAX_RECORD or (data := formats.write_record(entry, coded)) is None:
                 puts.append(Put(key, [], 0, 0, b""))
                 continue
             tags = [
                 *map(formats.tag_text, {*entry.tags, entry.call_tag}),
                 formats.rules_tag(self._rules),
+                formats.NAMES_ITS_TENANT,
             ]
             age = now - entry.born
             puts.append(Put(key, tags, age, entry.end - now, data))
@@ -322,8 +336,8 @@ class StorageActor:
                 self._owner.send(m.Fetch(call, None, elsewhere=True))
             return
         fetched, born = None, asked - found.age
-        if record is not None:
-            fetched = Fetched(record.value, record.others, born, record.ttl, record.cost)
+        if record is not None and (value := record.value_for(call.plan.coder)) is not None:
+            fetched = Fetched(value, record.others, born, record.ttl, record.cost)
         self._owner.send(m.Fetch(call, fetched))
 
     def _key(self, read: Plan | Entry) -> str:

@@ -61,9 +61,9 @@ class Ticker(Generic[T]):
         self._snapshot = snapshot
         self._subscriptions: set[Subscription[T]] = set()
 
-    async def run(self, interval: float) -> None:
+    async def run(self, interval: Callable[[], float]) -> None:
         while True:
-            await anyio.sleep(interval)
+            await anyio.sleep(interval())
             self._owner.send(Sweep())
             if self._subscriptions:
                 await self._owner.drained()

@@ -23,6 +23,6 @@ def observe(cache: Decorators, log: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     finally:
-        engine.listeners = [other for other in engine.listeners if other is not listener]
+        engine.unlisten(listener)
         engine.bypass = ""
         recorder.close()

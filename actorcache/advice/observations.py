@@ -19,12 +19,12 @@ from actorcache.caller import Caller, Origin
 from actorcache.engine import Answered, CallEvent, Cancelled, Engine, NeverRan, Unknown
 from actorcache.log import log
 from actorcache.rules import results
+from actorcache.rules.copies import ATOMS
 from actorcache.rules.fields import child, is_model, names_in
 from actorcache.rules.keys import encode
 from actorcache.rules.profile import Known, Profile
 from actorcache.rules.tags import texts
 from actorcache.rules.validators import Locate, locator, paths_among, state_of
-from actorcache.rules.values import ATOMS
 
 VERSION = 1
 MAX_BYTES = 64 * 2**20

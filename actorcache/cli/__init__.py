@@ -21,6 +21,7 @@ app.command(options_metavar="[OPTIONS] -- COMMAND...")(catalog.catalog)
 app.command(epilog="To check it against a server, end with: -- COMMAND...")(check.check)
 app.command()(stats.stats)
 app.command()(clear.clear)
+app.command()(clear.erase)
 app.command()(advise.advise)
 
 

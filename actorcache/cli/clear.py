@@ -1,4 +1,7 @@
+"""`actorcache clear` and `actorcache erase`."""
+
 import os
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +12,10 @@ from actorcache.cli.stats import running
 from actorcache.cli.terminal import fail, printable, say
 
 if TYPE_CHECKING:
-    from actorcache.rules.selection import Drop
+    from actorcache.control.protocol import Request
+    from actorcache.storage.backend import Backend
+
+    Work = Callable[[Backend], Awaitable[int]]
 
 PATIENCE = 30
 
@@ -25,33 +31,71 @@ def clear(
     storage: options.Storage = None,
 ) -> None:
     """Drop entries from your running proxies and from the storage of --auto, or from another."""
-    from actorcache.config import Config, ConfigError
+    from actorcache.control.protocol import VERSION, Request
     from actorcache.rules.selection import select
-    from actorcache.storage.usage import default_storage
+    from actorcache.storage import clearing
 
     try:
-        Config(storage=storage)
         drop = select(tool, tags)
-    except (ConfigError, TypeError) as error:
+    except TypeError as error:
         fail(str(error))
-    if storage is not None:
-        return print(_dropped(_clear_storage(storage, drop)))
-    if not all(map(str.isprintable, [tool or "", *(tags or ())])):
+    if storage is None and not all(map(str.isprintable, [tool or "", *(tags or ())])):
         fail("--tool and --tag must be printable text")
+    request = Request(VERSION, "clear", tool, tags)
+    if not _everywhere(storage, lambda backend: clearing.clear(backend, drop), request):
+        print(f"{NONE_RUNNING}; to clear a storage, give --storage")
+
+
+def erase(
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="This user's entries.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This tenant's; with --user, both must fit.")
+    ] = None,
+    storage: options.Storage = None,
+) -> None:
+    """Remove someone's entries, and every trace of them, wherever `clear` would look."""
+    from actorcache.control.protocol import VERSION, Request
+    from actorcache.rules.selection import Person
+    from actorcache.storage import clearing
+
+    try:
+        person = Person(user, tenant)
+        f"{user}{tenant}".encode()
+    except ValueError as error:
+        fail(f"--user and --tenant: {error}")
+    request = Request(VERSION, "erase", user=user, tenant=tenant)
+    if not _everywhere(storage, lambda backend: clearing.erase(backend, person), request):
+        fail(f"nothing was erased: {NONE_RUNNING}; to erase from a storage, give --storage", 1)
+
+
+def _everywhere(storage: str | None, work: "Work", request: "Request") -> bool:
+    """In the storage that is named, or else in that of --auto and in each running proxy.
+
+    Returns whether there was any such place.
+    """
+    from actorcache.config import Config, ConfigError
+    from actorcache.storage.usage import default_storage
+
+    if storage is not None:
+        try:
+            Config(storage=storage)
+        except ConfigError as error:
+            fail(str(error))
+        print(_in_storage(storage, work, request.command))
+        return True
     has_storage = (default := default_storage()).exists()
     try:
         if has_storage:
-            print(printable(f"{default}: {_dropped(_clear_storage(str(default), drop))}"))
+            print(printable(f"{default}: {_in_storage(str(default), work, request.command)}"))
     finally:
-        if not (_clear_proxies(tool, tags) or has_storage):
-            print(f"{NONE_RUNNING}; to clear a storage, give --storage")
+        has_proxies = _in_proxies(request)
+    return has_storage or has_proxies
 
 
-def _clear_storage(location: str, drop: "Drop") -> int:
+def _in_storage(location: str, work: "Work", verb: str) -> str:
     import anyio
 
     from actorcache.extras import MissingExtra
-    from actorcache.storage import clearing
     from actorcache.storage.backend import backend_for, describe
 
     try:
@@ -62,23 +106,23 @@ def _clear_storage(location: str, drop: "Drop") -> int:
         fail(f"there is no storage at {backend.name}", 1)
 
     async def main() -> int:
-        with anyio.fail_after(PATIENCE):
-            return await clearing.clear(backend, drop)
+        with anyio.fail_after(PATIENCE if verb == "clear" else None):  # The other has its own.
+            return await work(backend)
 
     try:
-        return anyio.run(main)
+        return _dropped(anyio.run(main))
     except Exception as error:
-        fail(f"can't clear {backend.name}: {describe(error)}", 1)
+        fail(f"can't {verb} {backend.name}: {describe(error)}", 1)
 
 
-def _clear_proxies(tool: str | None, tags: list[str] | None) -> bool:
+def _in_proxies(request: "Request") -> bool:
     """Returns whether any is running."""
     import anyio
 
-    from actorcache.control import client, protocol
+    from actorcache.control import client
 
-    request = protocol.Request(protocol.VERSION, "clear", tool, tags)
-    replies = anyio.run(client.ask_all, running(), request)
+    patience = client.PATIENCE if request.command == "clear" else PATIENCE
+    replies = anyio.run(client.ask_all, running(), request, patience)
     for pid, reply in replies:
         if reply.error:
             say(f"the proxy with pid {pid} {reply.error}")

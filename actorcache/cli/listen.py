@@ -8,14 +8,16 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from actorcache.cli.running import run
+from actorcache.cli.running import Reload, run
 from actorcache.cli.terminal import fail, say
 from actorcache.control.server import offered
 from actorcache.extras import MissingExtra, needs
 from actorcache.mcp.upstream import Upstream
 
 
-def over_http(url: str, listen: str, make_upstream: Callable[[], Upstream], loop: str) -> None:
+def over_http(
+    url: str, listen: str, make_upstream: Callable[[], tuple[Upstream, Reload]], loop: str
+) -> None:
     try:
         with needs("http"):
             __import__("hypercorn" if loop == "trio" else "uvicorn")
@@ -23,7 +25,7 @@ def over_http(url: str, listen: str, make_upstream: Callable[[], Upstream], loop
             from actorcache.mcp.http.serve import BACKLOG, serve
     except MissingExtra as error:
         fail(str(error))
-    path, upstream, stop = _path(url), make_upstream(), anyio.Event()
+    path, (upstream, reload), stop = _path(url), make_upstream(), anyio.Event()
     listener = _bind(listen, BACKLOG)
     host, port = listener.getsockname()[:2]
     _allow_many_connections()
@@ -34,7 +36,7 @@ def over_http(url: str, listen: str, make_upstream: Callable[[], Upstream], loop
             say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}{path}")
             await serve(app, listener, loop, stop)
 
-    run(main, loop, drain=stop.set)
+    run(main, loop, stop.set, reload)
 
 
 def _path(url: str) -> str:

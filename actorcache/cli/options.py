@@ -1,5 +1,6 @@
 """The options of the commands that run a cache."""
 
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -60,7 +61,34 @@ def start(command: list[str]) -> Child:
         fail(f"can't start {command[0]!r}: {why}", 127 if missing else 126)
 
 
-def load(
+def load(file: Path | None, *flags: Any) -> "Config":
+    """`settings`, for a command that ends if they are wrong."""
+    from actorcache.config import ConfigError
+
+    try:
+        return settings(file, *flags)
+    except ConfigError as error:
+        fail(str(error))
+
+
+def reloader(upstream: "Upstream", file: Path, *flags: Any) -> Callable[[], Awaitable[None]]:
+    """What a proxy does on SIGHUP."""
+    from actorcache.config import ConfigError
+    from actorcache.engine import reconfigure
+    from actorcache.mcp.upstream import one_server
+
+    async def reload() -> None:
+        try:
+            await reconfigure(upstream.engine, one_server(settings(file, *flags)))
+        except ConfigError as error:
+            say(f"warning: the old config stays: {error}")
+        else:
+            say(f"reloaded {file}")
+
+    return reload
+
+
+def settings(
     file: Path | None,
     cache: list[str] | None = None,
     read_only: bool = False,
@@ -68,37 +96,39 @@ def load(
     storage: str | None = None,
     auto: bool = False,
 ) -> "Config":
-    from actorcache.config import Config, ConfigError
+    """The config file, under the flags. Raises ConfigError."""
+    from actorcache.config import Config
     from actorcache.storage.usage import default_storage
 
-    try:
-        config = Config() if file is None else Config.load(file)
-        settings = config.model_dump(exclude_unset=True)
-        if read_only or auto:
-            settings["read_only"] = True
-        if storage is not None:
-            settings["storage"] = storage
-        elif auto and config.storage is None:
-            settings["storage"] = default_storage()
-        if ttl is not None:
-            settings["ttl"] = _duration("--ttl", ttl)
-        reads: list[dict[str, Any]] = list(settings.get("cacheable_tools", ()))
-        for flag in reversed(cache or ()):
-            name, equals, lifetime = flag.partition("=")
-            read = next((read for read in reads if read["name"] == name), None)
-            if read is None:
-                reads.insert(0, read := {"name": name})
-            if equals:
-                read["ttl_seconds"] = _duration(f"--cache {name}", lifetime)
-            if config.tool_names is not None:
-                settings["tool_names"] = (*settings["tool_names"], name)
-        return Config(**settings | {"cacheable_tools": reads})
-    except ConfigError as error:
-        fail(str(error))
+    config = Config() if file is None else Config.load(file)
+    settings = config.model_dump(exclude_unset=True)
+    if read_only or auto:
+        settings["read_only"] = True
+    if storage is not None:
+        settings["storage"] = storage
+    elif auto and config.storage is None:
+        settings["storage"] = default_storage()
+    if ttl is not None:
+        settings["ttl"] = _duration("--ttl", ttl)
+    reads: list[dict[str, Any]] = list(settings.get("cacheable_tools", ()))
+    for flag in reversed(cache or ()):
+        name, equals, lifetime = flag.partition("=")
+        read = next((read for read in reads if read["name"] == name), None)
+        if read is None:
+            reads.insert(0, read := {"name": name})
+        if equals:
+            read["ttl_seconds"] = _duration(f"--cache {name}", lifetime)
+        if config.tool_names is not None:
+            settings["tool_names"] = (*settings["tool_names"], name)
+    return Config(**settings | {"cacheable_tools": reads})
 
 
 def upstream(
-    config: "Config", server: list[str] | str, observe: Path | None, auto: bool
+    config: "Config",
+    server: list[str] | str,
+    observe: Path | None,
+    auto: bool,
+    reloads: bool = False,
 ) -> "Upstream":
     """The cache for a server's command or URL."""
     from actorcache.advice.observations import LogError, Recorder
@@ -121,15 +151,16 @@ def upstream(
         if observe is not None:
             Recorder(observe.expanduser()).listen_to(engine)
         engine.rules = Rules(engine.config, auto=auto)
-        return Upstream(engine, observing=observe is not None, usage=Usage() if auto else None)
+        usage = Usage() if auto else None
+        return Upstream(engine, observing=observe is not None, usage=usage, reloads=reloads)
     except (MissingExtra, LogError) as error:
         fail(str(error))
 
 
 def _duration(flag: str, text: str) -> float:
-    from actorcache.config import parse_duration
+    from actorcache.config import ConfigError, parse_duration
 
     try:
         return parse_duration(text)
     except ValueError as error:
-        fail(f"{flag}: {error}")
+        raise ConfigError(f"{flag}: {error}") from None

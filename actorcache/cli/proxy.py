@@ -7,6 +7,7 @@ from actorcache.cli import options
 from actorcache.cli.terminal import fail, say
 
 if TYPE_CHECKING:
+    from actorcache.cli.running import Reload
     from actorcache.mcp.upstream import Upstream
 
 
@@ -31,9 +32,11 @@ def proxy(
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
 
-    def make_upstream() -> "Upstream":
-        settings = options.load(config, cache, read_only, ttl, storage, auto)
-        return options.upstream(settings, url or context.obj, observe, auto)
+    def make_upstream() -> "tuple[Upstream, Reload]":
+        flags = cache, read_only, ttl, storage, auto
+        server, reloads = url or context.obj, config is not None
+        upstream = options.upstream(options.load(config, *flags), server, observe, auto, reloads)
+        return upstream, None if config is None else options.reloader(upstream, config, *flags)
 
     if url is None and listen is None:
         _over_stdio(context.obj, make_upstream, loop)
@@ -47,7 +50,9 @@ def proxy(
         over_http(url, listen, make_upstream, loop)
 
 
-def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loop: str) -> None:
+def _over_stdio(
+    command: list[str], make_upstream: "Callable[[], tuple[Upstream, Reload]]", loop: str
+) -> None:
     # The server starts while we import the rest.
     with options.start(command) as child:
         from actorcache.cli.running import run
@@ -55,7 +60,7 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
         from actorcache.control.server import label, offered
         from actorcache.mcp.stdio.proxy import relay
 
-        upstream = make_upstream()
+        upstream, reload = make_upstream()
 
         async def main() -> None:
             engine = upstream.engine
@@ -66,4 +71,4 @@ def _over_stdio(command: list[str], make_upstream: Callable[[], "Upstream"], loo
             ):
                 await relay(upstream, child)
 
-        run(main, loop)
+        run(main, loop, reload=reload)

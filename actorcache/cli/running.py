@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 import anyio
 
@@ -10,25 +11,34 @@ from actorcache.cli.terminal import fail
 from actorcache.mcp.stdio.client import RequestFailed
 from actorcache.mcp.stdio.proxy import ServerEnded
 
+Reload: TypeAlias = Callable[[], Awaitable[None]] | None
+
 
 def run(
-    main: Callable[[], Awaitable[int | None]], loop: str, drain: Callable[[], None] | None = None
+    main: Callable[[], Awaitable[int | None]],
+    loop: str,
+    drain: Callable[[], None] | None = None,
+    reload: Reload = None,
 ) -> None:
     """Exits with the status that `main` returns, if not 0, or as a shell would on a signal.
 
-    With `drain`, the first signal calls that instead.
+    With `drain`, the first signal calls that instead. With `reload`, each SIGHUP calls that.
     """
     status: int | None = None
     failure: Exception | None = None
 
     async def watch(scope: anyio.CancelScope) -> None:
-        nonlocal status
+        nonlocal status, drain
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-            if drain is not None:
-                await anext(signals)
-                drain()
-            status = 128 + await anext(signals)
-            scope.cancel()
+            async for number in signals:
+                if number == signal.SIGHUP and reload is not None:
+                    await reload()
+                elif drain is not None:
+                    drain()
+                    drain = None
+                else:
+                    status = 128 + number
+                    return scope.cancel()
 
     async def supervise() -> None:
         nonlocal status, failure

@@ -41,7 +41,9 @@ async def connect(path: Path, request: Request) -> AsyncIterator[Connection]:
         raise Gone from None
 
 
-async def ask_all(paths: Sequence[Path], request: Request) -> list[tuple[int, Reply]]:
+async def ask_all(
+    paths: Sequence[Path], request: Request, within: float = PATIENCE
+) -> list[tuple[int, Reply]]:
     """The pid and the reply of each proxy that lives; `error` says why one gave none."""
     replies: dict[Path, Reply] = {}
 
@@ -49,7 +51,7 @@ async def ask_all(paths: Sequence[Path], request: Request) -> list[tuple[int, Re
         try:
             with suppress(Gone):
                 async with connect(path, request) as connection:
-                    replies[path] = await connection.reply()
+                    replies[path] = await connection.reply(within)
         except Unreachable as error:
             replies[path] = Reply(VERSION, error=str(error))
 

@@ -18,6 +18,8 @@ class Request(Struct):
     command: str = ""
     tool: str | None = None
     tags: list[str] | None = None
+    user: str | None = None
+    tenant: str | None = None
 
 
 class Reply(Struct, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""The side of a proxy, which answers `stats` and `clear`."""
+"""The side of a proxy, which answers `stats`, `clear` and `erase`."""
 
 import re
 import socket
@@ -12,8 +12,9 @@ from msgspec import DecodeError
 
 from actorcache.control.protocol import VERSION, Lines, Reply, Request
 from actorcache.control.sockets import listening
-from actorcache.engine import Engine, invalidate
-from actorcache.rules.selection import select
+from actorcache.engine import Engine, erase, invalidate
+from actorcache.rules.selection import Person, select
+from actorcache.storage.clearing import StorageError
 
 
 @asynccontextmanager
@@ -49,7 +50,7 @@ async def _serve(connection: socket.socket, engine: Engine, label: str) -> None:
         lines = Lines(connection)
         try:
             await _answer(lines, engine, label)
-        except (ValueError, DecodeError, TypeError) as error:
+        except (ValueError, DecodeError, TypeError, StorageError) as error:
             await lines.send(Reply(VERSION, label, error=str(error)))
 
 
@@ -60,6 +61,9 @@ async def _answer(lines: Lines, engine: Engine, label: str) -> None:
     if request.command == "clear":
         drop = select(request.tool, request.tags)
         await lines.send(Reply(VERSION, label, dropped=await invalidate(engine, drop)))
+    elif request.command == "erase":
+        person = Person(request.user, request.tenant)
+        await lines.send(Reply(VERSION, label, dropped=await erase(engine, person)))
     elif request.command in ("stats", "watch"):
         interval = engine.config.metrics.interval
         await engine.caught_up()

@@ -18,6 +18,7 @@ class Counters:
     verified: int = 0
     mismatches: int = 0
     stores: int = 0
+    memory_only: int = 0
     not_stored: Counter[str] = field(default_factory=Counter)
     evictions: int = 0
     expirations: int = 0

@@ -21,7 +21,7 @@ def family_mark(family: str) -> str:
 
 
 class Drop(Struct, frozen=True):
-    """The entries that carry any of `tags`, or whose tool tag matches any of `globs`.
+    """The entries that carry any of `tags`, or a tool's tag that matches any of `globs`.
 
     `within` narrows that to the entries which also carry each of its tags.
     """
@@ -43,6 +43,15 @@ class Drop(Struct, frozen=True):
 
 NOTHING = Drop()
 EVERYTHING = Drop(globs=frozenset({"tool:*"}))
+
+
+def tools_in(tags: Tags) -> list[str]:
+    """An entry's own tool's tag, and those of the tools whose answers went into it."""
+    return [tag for tag in tags if type(tag) is str and tag.startswith("tool:")]
+
+
+def _fits(tags: Tags, glob: Tag) -> bool:
+    return any(fnmatchcase(tool, str(glob)) for tool in tools_in(tags))
 
 
 class DropLog:
@@ -80,10 +89,7 @@ class DropLog:
         return (
             self._floor > since
             or any(self._tags.get(tag, 0) > since for tag in tags)
-            or any(
-                position > since and fnmatchcase(str(tags[0]), str(glob))
-                for glob, position in self._globs.items()
-            )
+            or any(position > since and _fits(tags, glob) for glob, position in self._globs.items())
         )
 
 
@@ -103,7 +109,7 @@ class Holds:
 
     def covers(self, tags: Tags) -> bool:
         return any(tag in self._tags for tag in tags) or any(
-            fnmatchcase(str(tags[0]), str(glob)) for glob in tuple(self._globs)
+            _fits(tags, glob) for glob in tuple(self._globs)
         )
 
     def _change(self, drop: Drop, step: int) -> None:

@@ -17,7 +17,7 @@ class Outbox:
     """The owner fills it, and the storage's actor empties it."""
 
     fetches: list[Progress] = field(default_factory=list)
-    puts: list[Entry] = field(default_factory=list)
+    puts: list[tuple[Entry, bytes | None]] = field(default_factory=list)  # And a coder's bytes.
     erased: list[Progress] = field(default_factory=list)  # Reads whose stored answer is outdated.
     drops: list[tuple[Drop, bool]] = field(default_factory=list)  # And whether a write made it.
     intents: list[tuple[int, Drop]] = field(default_factory=list)  # Writes, by their position.

@@ -32,6 +32,9 @@ class Plan(Struct, frozen=True):
     drop: Drop = NOTHING  # The most that a write can change.
     late_tags: Any = None  # Tags that only the result can fill.
     marks: Tags = ()  # A read's late tags' families, whose every change concerns it meanwhile.
+    base: bytes = b""  # The key without its validator, if it has one.
+    coder: Any = None  # How its result is read from a storage, unless that is plain data.
+    generation: float = inf  # Of the config that its rule came from. It rises at each reload.
 
     @property
     def all_tags(self) -> Tags:
@@ -58,6 +61,7 @@ class Manner(Struct, frozen=True):
     parents: tuple[object, ...] = ()
     max_age: float = inf  # No older entry may answer it.
     prefetch: Tally | None = None  # Nobody has asked for it yet. It is counted here.
+    explain: bool = False  # If it misses, somebody wants to know why.
 
 
 class Loaded(Struct, frozen=True):
@@ -68,10 +72,22 @@ class Loaded(Struct, frozen=True):
     tags: Tags
     terms: Terms
     differs: bool = False  # From the entry that its read checked.
+    inherits: bool = False  # It has tags of the reads that its tool made, which its plan lacks.
+    coded: bytes | None = None  # What its coder has written for the storage.
+    stays: bool = False  # No other worker can use it.
 
     @property
     def size(self) -> int:
         return size_of(self.key, self.value, self.tags)
+
+
+class Settings(Struct, frozen=True):
+    """What the state needs of a config."""
+
+    max_entries: int
+    max_bytes: int
+    ticket_timeout: float
+    eviction: str
 
 
 class Fetched(Struct, frozen=True):

@@ -13,6 +13,8 @@
    none of these. If it runs its tool, it counts as made, and later as used or as wasted.
 6. With a storage, a miss asks it first, and all that others must know goes in the `outbox`. Memory
    is used only while it is trusted to have heard of their writes.
+7. A call that was planned under an earlier config has that config's tags and key. As a read it is
+   not stored, and as a write it covers everything.
 
 A call that has its answer is put in `ready`, for the owner to wake its caller.
 """
@@ -24,11 +26,12 @@ from math import inf
 from msgspec.structs import replace
 
 from actorcache.core.counters import ToolCounters
-from actorcache.core.drops import NOTHING, Drop, DropLog, Holds
+from actorcache.core.departures import CHANGED, COLD, EVICTED, EXPIRED, INVALIDATED, Departures, Why
+from actorcache.core.drops import EVERYTHING, NOTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
 from actorcache.core.entry import Entry, shared_cost, shared_size, size_of
 from actorcache.core.outbox import WINDOW, Outbox
-from actorcache.core.plan import Fetched, Join, Loaded
+from actorcache.core.plan import Fetched, Join, Loaded, Settings
 from actorcache.core.progress import Progress, Stage
 from actorcache.core.unused import Unused
 
@@ -64,7 +67,9 @@ class State:
         self._flights: dict[bytes, Progress] = {}
         self._refreshes: dict[bytes, Progress] = {}
         self._unused = Unused()
-        self._flushed: deque[Entries] = deque()
+        self._departures = Departures()
+        self._generation = 0
+        self._flushed: deque[tuple[Entries, Why]] = deque()
         self._emptied: list[object] = []
 
     # Lookups
@@ -83,6 +88,7 @@ class State:
 
     def lookup(self, call: Progress, now: float) -> None:
         plan, manner = call.plan, call.manner
+        self._departures.is_wanted |= manner.explain
         if plan.bypass:
             self._bypass(call, now)
         elif manner.prefetch and self._is_needless(call, now):
@@ -122,6 +128,7 @@ class State:
         )
 
     def _bypass(self, call: Progress, now: float) -> None:
+        self._widen(call)
         plan = call.plan
         self.counters[plan.tool].bypass_reasons[plan.bypass] += 1
         if plan.drop:
@@ -137,7 +144,7 @@ class State:
         if entry is None or now >= self.trusted_until:
             return None
         if now >= entry.end:
-            self._remove(entry)
+            self._remove(entry, EXPIRED)
             entry.counters.expirations += 1
             return None
         return None if self.holds.count and self.holds.covers(entry.tags) else entry
@@ -205,9 +212,24 @@ class State:
             self._unused.make(call.manner.prefetch, self.counters[call.plan.tool])
         elif not call.manner.tentative:
             self.counters[call.plan.tool].misses += 1
+        if call.manner.explain:
+            call.missed = self._why_missed(call, now)
         call.waiters = None
         self._start(call, now)
         self.ready.append(call)
+
+    def _why_missed(self, call: Progress, now: float) -> Why:
+        key = call.plan.key
+        if call.manner.refresh:
+            return Why("refresh asked")
+        if (entry := self.entries.index.get(key)) is not None:
+            if self.holds.covers(entry.tags):
+                return Why("write running")
+            is_untrusted = now >= self.trusted_until and now < entry.deadline
+            return Why("unconfirmed") if is_untrusted else EXPIRED
+        flushes = (why for entries, why in reversed(self._flushed) if key in entries.index)
+        notes = self._departures
+        return next(flushes, None) or notes.get(key) or notes.get(call.plan.base) or COLD
 
     def _start(self, call: Progress, now: float, stage: Stage = Stage.OPEN) -> None:
         self.position += 1
@@ -229,7 +251,7 @@ class State:
         if held:
             self.holds.add(held)
         for drop in drops:
-            self._drop(drop)
+            self._drop(drop, Why("invalidated elsewhere"))
         if held is not None:
             if self._elsewhere:
                 self.holds.remove(self._elsewhere)
@@ -242,7 +264,7 @@ class State:
         if call.stage is not Stage.FETCHING:
             return
         entry = None
-        if found is not None and now - found.born <= call.manner.max_age:
+        if found is not None and now - found.born <= call.manner.max_age and not self._is_old(call):
             entry = self._adopt(call, found, now)
         if entry is not None and now < entry.deadline:
             if not call.manner.prefetch:
@@ -267,12 +289,14 @@ class State:
         if found.ttl < terms.ttl:
             terms = replace(terms, ttl=found.ttl)
         value, counters = found.value, self.counters[call.plan.tool]
+        # An earlier release may have left some out, such as the tenant's.
+        tags = (*found.tags, *(tag for tag in call.plan.tags if tag not in found.tags))
         entry = Entry(
             call.plan.key,
             value.data,
             value.thaw,
-            shared_size(size_of(call.plan.key, value, found.tags)),
-            call.plan.tags if call.plan.tags == found.tags else found.tags,
+            shared_size(size_of(call.plan.key, value, tags)),
+            call.plan.tags if call.plan.tags == tags else tags,
             call.plan.call_tag,
             terms,
             found.born + terms.ttl,
@@ -283,6 +307,7 @@ class State:
         if now >= entry.end or (self.holds.count and self.holds.covers(entry.tags)):
             return None
         self._admit(entry)
+        self._departures.note(call.plan.base, CHANGED)
         return entry
 
     def is_current(self, entry: Entry) -> bool:
@@ -296,6 +321,9 @@ class State:
     def store(self, call: Progress, loaded: Loaded, now: float) -> None:
         if call.stage is Stage.CLOSED:
             return
+        if self._is_old(call):
+            call.not_stored = "reconfigured"
+            return self.reject(call, call.not_stored, now)
         value, counters = loaded.value, self.counters[call.plan.tool]
         entry = Entry(
             loaded.key,
@@ -321,16 +349,21 @@ class State:
             counters.not_stored[reason] += 1
         else:
             counters.stores += 1
-            if self.outbox is not None and entry.terms.rule:
-                self.outbox.puts.append(entry)
+            self._departures.note(call.plan.base, CHANGED)
+            if self.outbox is not None:
+                counters.memory_only += loaded.stays
+                if entry.terms.rule:
+                    self.outbox.puts.append((entry, loaded.coded))
         call.not_stored = reason
         if reason == "too large":
             self._erase(call)
         if call.manner.prefetch:
             self._unused[entry] = call.manner.prefetch
-        self._share(
-            entry, self._end(call, Stage.CLOSED), call.started if call.manner.prefetch else None
-        )
+        waiters = self._end(call, Stage.CLOSED)
+        if loaded.inherits and (not self.is_current(entry) or self.holds.covers(entry.tags)):
+            self._hand_over(waiters, now)  # When they joined, those tags were not known.
+        else:
+            self._share(entry, waiters, call.started if call.manner.prefetch else None)
         if reason:
             self._unused.waste(entry)
 
@@ -407,7 +440,7 @@ class State:
         entries = self.entries
         while not self.has_room(1, entry.size):
             victim = entries.policy.victim()
-            self._remove(victim)
+            self._remove(victim, EVICTED)
             victim.counters.evictions += 1
         entries.add(entry)
         entry.counters.entries += 1
@@ -419,7 +452,7 @@ class State:
         if (old := self.entries.index.get(key)) is not None:
             if old.began > began:
                 return False
-            self._remove(old)
+            self._remove(old, Why("superseded"))
         return True
 
     # Settling a write
@@ -427,40 +460,41 @@ class State:
     def commit(self, call: Progress, drop: Drop) -> None:
         """A write has ended, having changed at most `drop`."""
         if call.stage is not Stage.CLOSED:
-            self.invalidate(drop, by_write=True)
+            self.invalidate(EVERYTHING if self._is_old(call) else drop, by=call)
             self._end(call, Stage.CLOSED)
 
     def doubt(self, call: Progress, now: float) -> None:
         """A write's caller has stopped waiting for it, and it may yet land."""
         if call.stage in (Stage.OPEN, Stage.LAPSED):
+            self._widen(call)
             self.holds.add(call.plan.drop)
             self._doubts.add(call.plan.drop)
-            self.invalidate(call.plan.drop, by_write=True)
+            self.invalidate(call.plan.drop, by=call)
             self._release(call)
             self._start(call, now, Stage.DOUBTED)
 
-    def invalidate(self, drop: Drop, *, by_write: bool = False) -> int:
-        """Returns how many entries went."""
+    def invalidate(self, drop: Drop, *, by: Progress | None = None) -> int:
+        """Returns how many entries went. `by` is the write that did it."""
         if not drop:
             return 0
         if self.outbox is not None:
-            self.outbox.drops.append((drop, by_write))
-        return self._drop(drop)
+            self.outbox.drops.append((drop, by is not None))
+        return self._drop(drop, INVALIDATED._replace(tool=by.plan.tool) if by else INVALIDATED)
 
-    def _drop(self, drop: Drop) -> int:
+    def _drop(self, drop: Drop, why: Why) -> int:
         self.position += 1
         self._log.record(drop, self.position)
         if drop.is_flush:
-            return self._flush()
+            return self._flush(why)
         found = self.entries.tags.find(drop)
         for entry in found:
-            self._remove(entry)
+            self._remove(entry, why)
             entry.counters.invalidations += 1
         return len(found)
 
-    def _flush(self) -> int:
+    def _flush(self, why: Why) -> int:
         if count := len(self.entries.index):
-            self._flushed.append(self.entries)
+            self._flushed.append((self.entries, why))
             self.entries = Entries(self._eviction, self._max_entries, self._max_bytes)
             for entry in [*self._unused]:
                 self._unused.waste(entry)
@@ -469,18 +503,45 @@ class State:
                 counters.entries = counters.bytes = 0
         return count
 
+    # A new config
+
+    def reconfigure(self, generation: int, settings: Settings, outdated: Drop) -> None:
+        """`outdated` leaves memory alone. A storage keeps different rules' entries apart itself."""
+        self._generation, self._timeout = generation, settings.ticket_timeout
+        limits = settings.eviction, settings.max_entries, settings.max_bytes
+        if resized := limits != (self._eviction, self._max_entries, self._max_bytes):
+            self._eviction, self._max_entries, self._max_bytes = limits
+        self._drop(EVERYTHING if resized else outdated, Why("reconfigured"))
+        if resized:
+            self.entries = Entries(*limits)
+        for call in self._open:
+            self._widen(call)
+
+    def _is_old(self, call: Progress) -> bool:
+        return call.plan.generation < self._generation
+
+    def _widen(self, call: Progress) -> None:
+        """Let a write of an earlier config cover everything, in whatever it holds too."""
+        if self._is_old(call) and (narrow := call.plan.drop):
+            call.plan = replace(call.plan, drop=EVERYTHING)
+            if call in self._open:
+                own = self._doubts if call.stage is Stage.DOUBTED else self._writing
+                for holds in self.holds, own:
+                    holds.add(EVERYTHING)
+                    holds.remove(narrow)
+
     # Time
 
     def lapse(self, now: float) -> None:
         """End the calls that are past their deadline."""
         while self._open and (call := next(iter(self._open))).deadline <= now:
-            self.invalidate(call.plan.drop, by_write=True)
+            self.invalidate(call.plan.drop, by=call)
             for waiter in self._give_up(call, Stage.LAPSED):
                 self._miss(waiter, now)
 
     def forget(self, tag: int) -> None:
         for entry in self.entries.tags.find(Drop(frozenset({tag}))):
-            self._remove(entry)
+            self._remove(entry, EXPIRED)
             entry.counters.expirations += 1
 
     def sweep(self, now: float, budget: int) -> bool:
@@ -490,13 +551,14 @@ class State:
             return True
         for _ in range(budget):
             if self._flushed:
-                flushed = self._flushed[0]
-                flushed.remove(next(iter(flushed.index.values())))
+                flushed, why = self._flushed[0]
+                flushed.remove(gone := next(iter(flushed.index.values())))
+                self._departures.note(gone.key, why)
                 if not flushed.index:
-                    self._emptied += vars(self._flushed.popleft()).values()
+                    self._emptied += vars(self._flushed.popleft()[0]).values()
                     return True
             elif (entry := self.entries.timers.pop_ended(now)) is not None:
-                self._remove(entry)
+                self._remove(entry, EXPIRED)
                 entry.counters.expirations += 1
             else:
                 return False
@@ -543,7 +605,8 @@ class State:
         waiters, call.waiters = call.waiters, None
         return waiters
 
-    def _remove(self, entry: Entry) -> None:
+    def _remove(self, entry: Entry, why: Why) -> None:
+        self._departures.note(entry.key, why)
         self.entries.remove(entry)
         self._unused.waste(entry)
         entry.counters.entries -= 1

@@ -11,17 +11,18 @@ class TagIndex:
     def __init__(self) -> None:
         # Most tags have one entry, and a set would cost each of them 216 bytes.
         self._entries: dict[Tag, Entry | set[Entry]] = {}
-        self._tools: set[str] = set()
+        self._tools: set[Tag] = set()
 
     def add(self, entry: Entry) -> None:
         index = self._entries
-        self._tools.add(str(entry.tags[0]))
         for tag in (*entry.tags, entry.call_tag):
             held = index.setdefault(tag, entry)
             if isinstance(held, set):
                 held.add(entry)
             elif held is not entry:
                 index[tag] = {held, entry}
+            elif type(tag) is str and tag.startswith("tool:"):
+                self._tools.add(tag)
 
     def remove(self, entry: Entry) -> None:
         index = self._entries
@@ -29,15 +30,12 @@ class TagIndex:
             held = index.get(tag)
             if isinstance(held, set):
                 held.discard(entry)
-                if not held:
-                    del index[tag]
-            elif held is entry:
+            if held is entry or (isinstance(held, set) and not held):
                 del index[tag]
-        if entry.tags[0] not in index:
-            self._tools.discard(str(entry.tags[0]))
+                self._tools.discard(tag)
 
     def find(self, drop: Drop) -> set[Entry]:
-        tools = [tool for glob in drop.globs for tool in self._tools if fnmatchcase(tool, glob)]
+        tools = [t for glob in drop.globs for t in self._tools if fnmatchcase(str(t), glob)]
         filters = [self._carrying(tag) for tag in drop.within]
         found: set[Entry] = set()
         for tag in (*drop.tags, *tools):

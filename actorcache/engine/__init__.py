@@ -2,8 +2,9 @@
 
 from actorcache.actors.signals import block
 from actorcache.core.plan import Join
+from actorcache.engine.blocks import Writing
 from actorcache.engine.call import Call, Hit, Prefetch, Runner, Ticket, WouldWait, checked, status
-from actorcache.engine.completion import attempt, complete, complete_plainly
+from actorcache.engine.completion import attempt, attempt_plainly, complete, complete_plainly
 from actorcache.engine.endings import (
     Answered,
     Cancelled,
@@ -15,8 +16,9 @@ from actorcache.engine.endings import (
     Unknown,
     ending_of,
 )
-from actorcache.engine.events import CallEvent
+from actorcache.engine.events import CallEvent, Event
 from actorcache.engine.lifetime import Engine
+from actorcache.engine.operations import erase, listen, reconfigure
 from actorcache.engine.path import begin, finish, forget, fresh, hit_of, invalidate
 from actorcache.engine.prefetch import CannotPrefetch, enable_prefetch
 
@@ -28,6 +30,7 @@ __all__ = [
     "CannotPrefetch",
     "Ending",
     "Engine",
+    "Event",
     "Failed",
     "Hit",
     "Join",
@@ -39,7 +42,9 @@ __all__ = [
     "Unfit",
     "Unknown",
     "WouldWait",
+    "Writing",
     "attempt",
+    "attempt_plainly",
     "begin",
     "block",
     "checked",
@@ -47,10 +52,13 @@ __all__ = [
     "complete_plainly",
     "enable_prefetch",
     "ending_of",
+    "erase",
     "finish",
     "forget",
     "fresh",
     "hit_of",
     "invalidate",
+    "listen",
+    "reconfigure",
     "status",
 ]

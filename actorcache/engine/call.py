@@ -8,8 +8,11 @@ from msgspec import Struct
 
 from actorcache.actors.owner import Owner
 from actorcache.caller import Caller
+from actorcache.core.departures import Why
+from actorcache.core.drops import Tag
 from actorcache.core.plan import Join, Plan
 from actorcache.core.progress import Progress
+from actorcache.rules.coders import Coder
 from actorcache.rules.forecast import Forecast
 from actorcache.rules.rule import Rule
 
@@ -51,6 +54,9 @@ class Call(Struct, frozen=True):
     runner: Runner | None = None  # Without one, this call leads to no prefetch.
     prefetch: Prefetch | None = None  # Nobody has asked for this call yet.
     key: bytes = b""  # If the front end has made it already.
+    coder: Coder | None = None  # For a result that is not plain data.
+    store_if: Callable[[Any], object] | None = None
+    is_local: bool = False  # Its key means nothing to another worker.
 
     @property
     def is_shut_out(self) -> bool:
@@ -70,6 +76,11 @@ class Ticket(Struct, eq=False):
     _after_hit: bool = False  # The call has hit, and this ticket is to refresh the entry.
     _ended: bool = False
     _files: bytes | None = None  # Their state before the tool ran, if it depends on any.
+    _around: "tuple[Ticket, ...]" = ()  # The calls whose tools made this one.
+    _missed: Why | None = None
+    _inherited: set[Tag] = set()  # The tags of the reads that its tool has made.
+    _tainted: str = ""  # Why one of those keeps its result from being stored.
+    _deferred: "list[Ticket] | None" = None  # Of a block: the writes that end when it does.
 
     def __repr__(self) -> str:
         return f"<Ticket for {self._plan.tool!r}>"

@@ -10,7 +10,8 @@ from actorcache.actors.signals import block
 from actorcache.engine.call import Hit, Ticket
 from actorcache.engine.endings import Answered, Ending, NeverRan, ending_of
 from actorcache.engine.lifetime import Engine
-from actorcache.engine.path import finish, parents
+from actorcache.engine.nesting import parents
+from actorcache.engine.path import finish
 from actorcache.log import log
 
 
@@ -23,7 +24,7 @@ async def attempt(
     stale: bool = True,
 ) -> tuple[Any, Hit | None]:
     """Run a ticket's tool and finish the ticket. Returns the result, and any hit to use instead."""
-    token = parents.set((*parents.get(), ticket._progress))
+    token = parents.set((*parents.get(), ticket))
     try:
         result = await run()
     except BaseException as error:
@@ -44,7 +45,7 @@ def attempt_plainly(
     stale: bool = True,
 ) -> tuple[Any, Hit | None]:
     """`attempt` for a plain function, which no coroutine may call: it might raise StopIteration."""
-    token = parents.set((*parents.get(), ticket._progress))
+    token = parents.set((*parents.get(), ticket))
     try:
         result = run()
     except BaseException as error:

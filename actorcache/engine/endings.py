@@ -16,16 +16,14 @@ An answer that is an error counts as failed or refused, and one that is a task's
 from typing import Any, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from actorcache.actors import messages as m
-from actorcache.core.plan import Loaded
 from actorcache.core.progress import Progress
 from actorcache.engine.call import Call, Ticket
+from actorcache.engine.loading import load
 from actorcache.rules import errors, results
-from actorcache.rules.results import Outcome, essence
-from actorcache.rules.rule import changed, read_tags
-from actorcache.rules.values import freeze
+from actorcache.rules.results import Outcome
+from actorcache.rules.rule import changed
 
 
 class Answered(Struct, frozen=True):
@@ -111,14 +109,16 @@ def settle_write(write: Progress, ending: Ending, now: float) -> m.Settlement:
 
 
 def settle_read(
-    call: Call, read: Progress, ending: Ending, now: float
+    ticket: Ticket, read: Progress, ending: Ending, now: float
 ) -> tuple[m.Settlement, bool]:
     """The message for the owner, and whether a stale answer may stand in."""
+    call = ticket._call
     match ending:
         case Answered() if not (ending.echo and read.manner.tentative):
             try:
-                return _answered(call, read, ending, now)
-            except Exception:  # Reading a result runs its own code.
+                return _answered(ticket, read, ending, now)
+            except Exception as error:  # Reading a result runs its own code.
+                call.rule.warn("not stored: reading its result fails", error=type(error).__name__)
                 return m.Reject(read, "unencodable", supersedes=True), False
         case Failed() | Unknown():
             allows_stale = not isinstance(ending, Failed) or ending.allows_stale
@@ -132,28 +132,15 @@ def settle_read(
 
 
 def _answered(
-    call: Call, read: Progress, ending: Answered, now: float
+    ticket: Ticket, read: Progress, ending: Answered, now: float
 ) -> tuple[m.Settlement, bool]:
-    plan, result = read.plan, ending.result
+    rule, result = ticket._call.rule, ending.result
     if (outcome := results.outcome(result)) is Outcome.FAILURE:
-        return settle_read(call, read, Refused() if results.is_refusal(result) else Failed(), now)
-    if call.rule.failure and any(map(call.rule.failure.search, results.texts_of(result))):
-        return settle_read(call, read, Failed(), now)
+        return settle_read(ticket, read, Refused() if results.is_refusal(result) else Failed(), now)
+    if rule.failure and any(map(rule.failure.search, results.texts_of(result))):
+        return settle_read(ticket, read, Failed(), now)
     if outcome is not Outcome.ANSWER:
         return m.Reject(read, outcome.value), False
-    if (tags := read_tags(plan, result)) is None:
-        call.rule.warn("not stored: the result can't fill a tag")
-        return m.Reject(read, "unfilled tag", supersedes=True), False
-    value, old, wider = freeze(result), read.entry, ending.shared_as
-    if isinstance(value, str):
-        if value == "unmeasurable":
-            call.rule.warn("not stored: the result holds memory that Python can't measure")
-        return m.Reject(read, value, supersedes=True), False
-    loaded = Loaded(
-        value,
-        (wider and wider.rule.key(wider.arguments, wider.caller)) or plan.key,
-        tags,
-        plan.terms if ending.ttl is None else replace(plan.terms, ttl=ending.ttl),
-        read.checks and old is not None and essence(old.thaw(old.data)) != essence(result),
-    )
+    if isinstance(loaded := load(ticket, read, result, ending.ttl, ending.shared_as), str):
+        return m.Reject(read, loaded, supersedes=True), False
     return m.Store(read, loaded, now), False

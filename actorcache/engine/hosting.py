@@ -38,11 +38,12 @@ class Host:
         owner: Owner,
         ticker: Ticker[Snapshot],
         prefetcher: Prefetcher,
-        interval: float,
+        interval: Callable[[], float],
         make_storage: Callable[[], StorageActor] | None,
     ) -> None:
         self.owner, self.ticker, self.prefetcher = owner, ticker, prefetcher
         self._interval, self._make_storage = interval, make_storage
+        self.storage: StorageActor | None = None
         self._stopping: Future[None] = Future()
         self._stopped: Future[None] = Future()
         self._thread: threading.Thread | None = None
@@ -123,7 +124,7 @@ class Host:
         try:
             async with anyio.create_task_group() as actors:
                 if self._make_storage is not None:
-                    storage = self._make_storage()
+                    storage = self.storage = self._make_storage()
                     owner.post = storage.accept
                     actors.start_soon(storage.run, name="actorcache storage")
                 actors.start_soon(owner.run, name="actorcache owner")

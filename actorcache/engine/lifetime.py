@@ -21,7 +21,7 @@ from actorcache.engine.drivers import Driver
 from actorcache.engine.events import CallEvent, log_event
 from actorcache.engine.hosting import Host, Work
 from actorcache.log import let_info_pass, log
-from actorcache.metrics import Snapshot, snapshot
+from actorcache.metrics import Snapshot, StorageHealth, snapshot
 from actorcache.rules.rulebook import Rules
 from actorcache.storage.backend import backend_for
 from actorcache.storage.place import LIBRARY, Place
@@ -50,11 +50,9 @@ class Engine:
         self.rules = Rules(config)  # Each call reads this anew, so it may be replaced.
         self.clock, self.place, self.host_runs_tools = clock, place, host_runs_tools
         self.listeners: list[Callable[[CallEvent], None]] = []
-        if config.metrics.log_cache_operations:
-            self.listeners.append(log_event)
-            let_info_pass()
-        self._backend = None if config.storage is None else backend_for(config.storage)
-        self.has_storage = self._backend is not None
+        self.log_as_configured()
+        self.backend = None if config.storage is None else backend_for(config.storage)
+        self.has_storage = self.backend is not None
         self.bypass = ""  # Why no read is cached at present.
         self._on_demand = on_demand
         # It has one item while the cache runs. Of two threads, only one wins `setdefault`.
@@ -112,6 +110,16 @@ class Engine:
             )
         return driver
 
+    def log_as_configured(self) -> None:
+        self.unlisten(log_event)
+        if self.config.metrics.log_cache_operations:
+            self.listeners.append(log_event)
+            let_info_pass()
+
+    def unlisten(self, listener: Callable[[CallEvent], None]) -> None:
+        """The list is replaced, since another thread may be going through it."""
+        self.listeners = [other for other in self.listeners if other is not listener]
+
     def warn(self, event: str) -> None:
         """Say each thing once."""
         if event not in self._warned:
@@ -123,7 +131,9 @@ class Engine:
 
     def metrics(self) -> Snapshot:
         """As far as the owner has counted. This never waits."""
-        return snapshot(self.owner.state.counters, self.config, not self.host_runs_tools)
+        storage = self.host.storage
+        health = storage.health if storage else StorageHealth(up=False) if self.backend else None
+        return snapshot(self.owner.state.counters, self.config, not self.host_runs_tools, health)
 
     async def caught_up(self, plain: bool = False) -> None:
         """Wait until the owner has handled every call so far."""
@@ -133,7 +143,7 @@ class Engine:
         return self.host.ticker.subscribe()
 
     def _new_host(self) -> Host:
-        config, backend = self.config, self._backend
+        config, backend = self.config, self.backend
         limits = config.max_entries, config.max_bytes, config.ticket_timeout
         owner = Owner(State(*limits, self.has_storage, config.eviction), self.clock)
         storage = None
@@ -141,9 +151,11 @@ class Engine:
             storage = partial(
                 StorageActor, backend, self.place, lambda: self.rules, owner, self.clock
             )
-        interval = min(config.metrics.interval, config.ticket_timeout / 2)
         prefetcher = Prefetcher(lambda: self.config, self.clock)
-        return Host(owner, Ticker(owner, self.metrics), prefetcher, interval, storage)
+        return Host(owner, Ticker(owner, self.metrics), prefetcher, self._interval, storage)
+
+    def _interval(self) -> float:
+        return min(self.config.metrics.interval, self.config.ticket_timeout / 2)
 
     def _start(self, on_a_thread: bool) -> bool:
         """Returns False if it is running already."""

@@ -4,7 +4,6 @@ Any thread and any loop may call these. With `plain`, a coroutine here never sus
 function runs it with `block`.
 """
 
-from contextvars import ContextVar
 from math import inf
 from random import random
 from typing import Literal
@@ -12,7 +11,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from actorcache.actors import messages as m
-from actorcache.core.drops import Drop
+from actorcache.core.departures import CHANGED, Why
+from actorcache.core.drops import EVERYTHING, Drop, Tags
 from actorcache.core.entry import Entry
 from actorcache.core.plan import Join, Manner, Plan
 from actorcache.core.progress import Progress, Stage
@@ -22,6 +22,7 @@ from actorcache.engine.endings import (
     Answered,
     Cancelled,
     Ending,
+    Failed,
     NeverRan,
     Unfit,
     settle_read,
@@ -29,15 +30,15 @@ from actorcache.engine.endings import (
 )
 from actorcache.engine.events import CallEvent
 from actorcache.engine.lifetime import Engine
+from actorcache.engine.nesting import deferred, parents, pass_up
 from actorcache.engine.validation import files_of
 from actorcache.log import log
+from actorcache.rules.rule import Rule
 from actorcache.rules.validators import Unsure
 
 HITS_AT_ONCE = 1024  # After so many, a caller lets the owner count them.
 _LAST_HIT = HITS_AT_ONCE - 1
-
-# The reads whose tools are running here, outermost first.
-parents: ContextVar[tuple[Progress | None, ...]] = ContextVar("actorcache.parents", default=())
+_enclosing = parents.get
 
 
 def fresh(engine: Engine, key: bytes, begun: bool = False) -> Entry | None:
@@ -57,7 +58,7 @@ def fresh(engine: Engine, key: bytes, begun: bool = False) -> Entry | None:
         or now >= trusted_until
         or (state.holds.count and state.holds.covers(entry.tags))
         or len(mailbox) % HITS_AT_ONCE == _LAST_HIT
-        or ((engine.listeners or entry.terms.verify) and not begun)
+        or ((engine.listeners or entry.terms.verify or _enclosing()) and not begun)
     ):
         return None
     mailbox.append(entry)
@@ -97,16 +98,17 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
     if call.prefetch and plan.bypass:
         raise WouldWait
     driver = engine.driver(plain)
-    ticket = Ticket(call, plan, began, driver.owner, _files=files)
+    ticket = Ticket(call, plan, began, driver.owner, _files=files, _around=parents.get())
     manner = Manner(
         Join.REPORT if call.prefetch else call.join if driver.may_join else Join.RUN,
         refresh,
         verify,
         driver.reaches_storage,
         call.tentative,
-        parents.get(),
+        tuple(outer._progress for outer in ticket._around),
         call.max_age,
         call.prefetch.forecast.tally if call.prefetch else None,
+        bool(engine.listeners),
     )
     progress = await _look_up(engine, driver, plan, manner)
     if call.prefetch if progress is None else progress.would_wait:
@@ -114,6 +116,7 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
     if progress is None:
         return ticket
     ticket._progress, ticket._after_hit = progress, progress.refreshes
+    ticket._missed = progress.missed and _explained(engine, ticket, progress.missed)
     if progress.entry is None or (progress.refreshes and call.foreground):
         return ticket
     after = ticket if progress.refreshes else None
@@ -125,7 +128,18 @@ async def begin(engine: Engine, call: Call, plain: bool = False) -> Hit | Ticket
 def _plan(call: Call, base: bytes, key: bytes) -> Plan:
     """`key` is the rule's `base`, with the state of what the answer depends on."""
     plan = call.rule.plan(call.arguments, call.caller, base)
-    return plan if plan.bypass or key == base else replace(plan, key=key)
+    if plan.bypass or (key == base and call.coder is None):
+        return plan
+    return replace(plan, key=key, base=b"" if key == base else base, coder=call.coder)
+
+
+def _explained(engine: Engine, ticket: Ticket, why: Why) -> Why:
+    """The state knows neither what a validator stands for, nor how the storage is doing."""
+    if (storage := engine.host.storage) is not None and not storage.health.up:
+        return Why("storage down")
+    if why is CHANGED:
+        return Why("changed version" if ticket._files is None else "changed file")
+    return why
 
 
 def _to_replace(ticket: Ticket) -> Ticket:
@@ -167,6 +181,8 @@ def _answer(
     joined: bool = False,
 ) -> Hit:
     hit = hit_of(engine, entry, refresh)
+    if around := parents.get():
+        pass_up(around, engine.owner, call, (*entry.tags, entry.call_tag))
     if engine.listeners:
         took = engine.clock() - began
         _emit(
@@ -192,7 +208,12 @@ async def finish(
     ticket._ended = True
     if ticket._files is not None and type(ending) is Answered and not plan.bypass:
         ending = await _unless_changed(engine, ticket, ending, plain)
-    message, may_be_stale = _settle(engine, ticket, ending)
+    if plan.drop and type(ending) in (Answered, Failed) and deferred(ticket):
+        message, may_be_stale = None, False
+    else:
+        message, may_be_stale = settle(engine, ticket, ending)
+    if ticket._around and call.rule.read is not None:
+        pass_up(ticket._around, engine.owner, call, _tags_of(ticket, message))
     hit = None
     try:
         if message is not None and type(ending) not in (Cancelled, NeverRan, Unfit):
@@ -217,12 +238,25 @@ async def _unless_changed(engine: Engine, ticket: Ticket, ending: Ending, plain:
     except Unsure:
         pass
     except BaseException:
-        _settle(engine, ticket, Cancelled())
+        settle(engine, ticket, Cancelled())
         raise
     return Unfit("just changed", supersedes=False)
 
 
-def _settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlement | None, bool]:
+def _tags_of(ticket: Ticket, message: m.Settlement | None) -> Tags:
+    """All that a read which has run may depend on. Even its failure can go into an answer."""
+    if type(message) is m.Store:
+        return (*message.loaded.tags, ticket._plan.call_tag)
+    return ticket._call.rule.possible_tags() if ticket._plan.bypass else ticket._plan.all_tags
+
+
+def _has_become_a_write(engine: Engine, rule: Rule) -> bool:
+    """Whether a config that came while its tool ran says that the tool may change something."""
+    rules = engine.rules
+    return rule.generation < rules.generation and rules[rule.tool, rule.hint, rule.alias].may_write
+
+
+def settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlement | None, bool]:
     """Send the owner what follows from an ending. Also says whether stale answers may do."""
     plan, owner = ticket._plan, engine.owner
     progress = ticket._progress if ticket._owner is owner else None
@@ -232,9 +266,11 @@ def _settle(engine: Engine, ticket: Ticket, ending: Ending) -> tuple[m.Settlemen
             owner.send(m.Lookup(progress), outdates=True)
         owner.send(message := settle_write(progress, ending, engine.clock()), outdates=True)
         return message, False
+    if _has_become_a_write(engine, ticket._call.rule) and type(ending) is not NeverRan:
+        owner.send(m.Invalidate(EVERYTHING), outdates=True)
     if plan.bypass or progress is None:
         return None, False
-    message, may_be_stale = settle_read(ticket._call, progress, ending, engine.clock())
+    message, may_be_stale = settle_read(ticket, progress, ending, engine.clock())
     replaces = progress.manner.refresh or plan.key in owner.state.entries.index
     owner.send(message, outdates=replaces)
     return message, may_be_stale
@@ -249,7 +285,10 @@ async def _fall_back(engine: Engine, ticket: Ticket, driver: Driver) -> Hit | No
     found = driver.signal()
     driver.owner.send(m.Fallback(ticket._plan.key, was_hit, found.set))
     await driver.wait(found)
-    return None if found.value is None else hit_of(engine, found.value)
+    if found.value is None:
+        return None
+    pass_up(ticket._around, engine.owner, ticket._call, found.value.tags)
+    return hit_of(engine, found.value)
 
 
 async def invalidate(engine: Engine, drop: Drop, plain: bool = False) -> int:
@@ -299,4 +338,5 @@ def _ended(
         now - ticket._began,
         ending,
         ending.result if isinstance(ending, Answered) else None,
+        ticket._missed,
     )

@@ -13,7 +13,7 @@ from actorcache.engine.call import Prefetch, Runner
 from actorcache.engine.endings import Answered, Cancelled, Failed, Refused, Unknown
 from actorcache.engine.events import CallEvent
 from actorcache.engine.lifetime import Engine
-from actorcache.engine.path import parents
+from actorcache.engine.nesting import parents
 from actorcache.rules import results
 from actorcache.rules.errors import sounds_like_throttling
 from actorcache.rules.forecast import Forecast
@@ -52,7 +52,7 @@ def _heard(engine: Engine, event: CallEvent) -> None:
 
 
 def _within_a_prefetch() -> bool:
-    return any(read is not None and read.manner.prefetch for read in parents.get())
+    return any(outer._call.prefetch for outer in parents.get())
 
 
 def _launch(

@@ -15,10 +15,12 @@ from actorcache.config import Config
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import CAPABILITIES, NOTIFY_ME, REFRESH, REVISION, USER_KEYS
 from actorcache.rules.keys import encode, encode_flat
+from actorcache.rules.tags import tenant_tag, user_tag
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 SESSION = "mcp-session-id"
+_TENANT_KEY = "openai/organization"
 IGNORED_HEADERS = frozenset(
     """
     accept-encoding cache-control connection content-length date expect host keep-alive
@@ -62,7 +64,19 @@ class Callers:
     def of_meta(self, meta: dict[str, Any], variant: bytes = b"") -> Origin:
         """A caller who has no headers. `variant` is what their conversation has settled."""
         who = {key: meta[key] for key in self._user_keys if key in meta}
-        return Origin(credentials=encode((who,)) if who else b"", variant=variant + _era(meta))
+        if not who:
+            return Origin(variant=variant + _era(meta))
+        return Origin(
+            credentials=encode((who,)), variant=variant + _era(meta), tags=self._tags(who)
+        )
+
+    def _tags(self, meta: dict[str, Any]) -> tuple[int, ...]:
+        """By these, `erase` finds the entries of a user or a tenant that `_meta` names."""
+        return tuple(
+            (tenant_tag if key == _TENANT_KEY else user_tag)(str(name))
+            for key in self._user_keys
+            if isinstance(name := meta.get(key), str | int) and len(str(name)) <= 1024
+        )
 
     def see(self, headers: Headers, query: bytes) -> Seen:
         named: dict[str, str] = {}
@@ -93,7 +107,8 @@ class Callers:
             variant += encode_flat(session)
         # The user is in the key, so it is the session only where the config lets that count.
         user = seen.user if SESSION in seen.identity else seen.digest.hex()
-        return Origin(user, credentials=credentials, variant=variant, headers=seen.headers)
+        tags = self._tags(meta) if meta else ()
+        return Origin(user, None, None, credentials, variant, seen.headers, tags)
 
     def session_has(self, session: str, name: str, value: Any) -> None:
         """A session's capabilities or roots, on which its answers may depend."""

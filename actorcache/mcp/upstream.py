@@ -56,9 +56,17 @@ class Upstream:
     """
 
     def __init__(
-        self, engine: Engine, *, observing: bool = False, usage: Usage | None = None
+        self,
+        engine: Engine,
+        *,
+        observing: bool = False,
+        usage: Usage | None = None,
+        reloads: bool = False,
     ) -> None:
-        """While `observing`, every call goes to the server. `usage` is what `--auto` keeps."""
+        """While `observing`, every call goes to the server. `usage` is what `--auto` keeps.
+
+        If it `reloads`, it follows the conversation even while its config caches nothing.
+        """
         self.usage, self._guards = usage, None if usage is None else Guards(engine, usage)
         self.process: tuple[int | None, Sequence[str]] = None, ()  # The server's id and command.
         self._names_checked = False
@@ -68,7 +76,7 @@ class Upstream:
         self.engine, self._observing, config = engine, observing, engine.config
         # With a storage, even a proxy that caches nothing has writes to tell the others of.
         self.active = bool(
-            config.cacheable_tools or config.read_only or config.storage or observing
+            config.cacheable_tools or config.read_only or config.storage or observing or reloads
         )
         self._catalog = Catalog()
         self._listed: Recent[bytes, float] = Recent()  # When to list again, by credentials.
@@ -272,7 +280,7 @@ class Upstream:
         rules = self.engine.rules
         profile = profile_for(name, *self.process) if rules.config.profiles else None
         if profile or rules.profile:
-            self.engine.rules = Rules(rules.config, profile, rules.auto)
+            self.engine.rules = Rules(rules.config, profile, rules.auto, rules.generation)
 
     async def _listed_tools(self, rpc: Rpc, page: dict[str, Any]) -> None:
         # A page that was asked for before a change was announced may be from before it.

@@ -12,11 +12,12 @@ _FINAL_FAMILIES = (
 )
 # A subclass of one of these could be anything, such as a client library's lost connection.
 _FINAL_CLASSES = (Exception, RuntimeError)
+_DEFERRALS = ("pydantic_ai.exceptions.CallDeferred",)  # The work is done later, somewhere else.
 # Frameworks raise these to steer a run, or to turn a caller down.
 _CONTROL_FLOW = (
     "langgraph.errors.GraphBubbleUp",
     "pydantic_ai.exceptions.ApprovalRequired",
-    "pydantic_ai.exceptions.CallDeferred",
+    *_DEFERRALS,
     "pydantic_ai.exceptions.ModelRetry",
     "agents.exceptions.AgentsException",
     "fastmcp.exceptions.DisabledError",
@@ -27,6 +28,7 @@ _REPORTS = (
     "fastmcp.exceptions.FastMCPError",
     "mcp.server.mcpserver.exceptions.ToolError",
     "langchain_core.tools.ToolException",
+    "pydantic_ai.exceptions.ToolFailed",
     "sqlite3.IntegrityError",
 )
 _MCP_ERRORS = ("mcp.shared.exceptions.MCPError", "mcp.shared.exceptions.McpError")
@@ -52,6 +54,8 @@ def is_final(error: BaseException, named: Iterable[str] = ()) -> bool:
 
 
 def _is_final(error: BaseException) -> bool:
+    if is_named(error, _DEFERRALS):
+        return False
     if (status := _status(error)) is not None:
         return status not in NO_ANSWER_STATUSES
     if is_named(error, _MCP_ERRORS):

@@ -10,7 +10,7 @@ from enum import Enum
 from hashlib import sha256
 from pathlib import PurePath
 from sys import maxsize
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import pydantic
@@ -19,8 +19,8 @@ from msgspec import msgpack
 from actorcache.caller import Caller, Origin
 from actorcache.config import Config, ReadConfig
 from actorcache.rules.binding import HIDDEN, AsPassed
+from actorcache.rules.copies import ATOMS
 from actorcache.rules.fields import ABSENT, child, has_fields, is_model, likely_name, names_in
-from actorcache.rules.values import ATOMS
 
 # Exact only for text and bytes, and plain mappings of them.
 encode_flat = msgpack.Encoder(order="sorted").encode
@@ -34,12 +34,22 @@ class Unkeyable(Exception):
         self.reason, self.warning, self.fields = reason, warning, fields
 
 
+class _NoKey(TypeError):
+    """No object of the type with this name can be part of a key."""
+
+
+class InCode(NamedTuple):
+    """What a decorated function adds to its rule."""
+
+    is_closed: bool = False  # Its key fields were chosen for parameters that are fixed.
+    ignore: tuple[str, ...] = ()
+
+
 class Keys:
     """Makes one tool's keys: a part for the call, followed by a part for the caller."""
 
-    def __init__(self, tool: str, read: ReadConfig, config: Config, closed: bool = False) -> None:
-        """`closed` says that the key fields were chosen for a function with fixed parameters."""
-        self._closed = closed
+    def __init__(self, tool: str, read: ReadConfig, config: Config, code: InCode) -> None:
+        self._closed = code.is_closed
         behavior, parts = config.cache_behavior, config.key_fields.default
         self._tool = tool
         self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else maxsize
@@ -48,7 +58,7 @@ class Keys:
             self.fields = tuple(p.partition(".")[2] for p in parts if p.startswith("arguments."))
         self.ignored = [
             path
-            for path in config.key_fields.ignore_fields
+            for path in dict.fromkeys((*config.key_fields.ignore_fields, *code.ignore))
             if not any(f"{field}.".startswith(f"{path}.") for field in self.fields or ())
         ]
         self._whole = self.fields is None and not self.ignored
@@ -57,11 +67,11 @@ class Keys:
         ]
         private, own = read.scope != "shared", read.cache_key_fields is None
         self.by_user = private and (behavior.include_user_context or (own and "user" in parts))
-        self._by_tenant = private and (behavior.include_user_context or (own and "tenant" in parts))
+        self.by_tenant = private and (behavior.include_user_context or (own and "tenant" in parts))
         self._by_server = behavior.include_server_context or (own and "server" in parts)
         # Keys of one shape mean the same. This is a part of the stored format.
         fields = self.fields and sorted(self.fields)
-        self.shape = [fields, sorted(self.ignored), self.by_user, self._by_tenant, self._by_server]
+        self.shape = [fields, sorted(self.ignored), self.by_user, self.by_tenant, self._by_server]
 
     def call(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
         """Raises Unkeyable, or some other exception for arguments that can't be told apart."""
@@ -89,7 +99,7 @@ class Keys:
         part = encode(
             (
                 caller.user if self.by_user else None,
-                caller.tenant if self._by_tenant else None,
+                caller.tenant if self.by_tenant else None,
                 caller.server if self._by_server else None,
                 credentials if self.by_user else b"",
                 variant,
@@ -97,6 +107,19 @@ class Keys:
             )
         )
         return b"" if part == _NOBODY else part
+
+    def fault(self, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """For a warning: the argument that keeps a call from having a key."""
+        fault = {}
+        try:
+            for name, value in self._select(arguments, None).items():
+                fault = {"argument": name, "type": type(value).__name__}
+                encode((value,))
+        except _NoKey as error:
+            return fault | {"type": error.args[0]}
+        except Exception:  # Reaching an argument may run its own code.
+            return fault
+        return {"argument": "(the caller)"}
 
     def _select(self, arguments: Mapping[str, Any], caller: Caller | None) -> dict[str, Any]:
         kept = dict(arguments)
@@ -239,7 +262,7 @@ def _contents(value: Any) -> Any:
     # Pydantic's URLs, and the addresses that its fields parse to, are what their text says.
     if type(value).__module__.startswith(("pydantic.networks", "pydantic_core", "ipaddress")):
         return str(value)
-    raise TypeError(f"a {type(value).__name__} can't be part of a key")
+    raise _NoKey(type(value).__name__)
 
 
 def _marked(kind: type, contents: Any) -> Any:

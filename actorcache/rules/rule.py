@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from hashlib import sha256
+from math import inf
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,10 +19,15 @@ from actorcache.rules import results
 from actorcache.rules.binding import HIDDEN, AsPassed
 from actorcache.rules.fields import ABSENT, reach
 from actorcache.rules.forecast import Forecast
-from actorcache.rules.keys import Keys, Unkeyable, encode
+from actorcache.rules.keys import InCode, Keys, Unkeyable, encode
 from actorcache.rules.profile import Known
-from actorcache.rules.tags import Pieces, Template, call_tag, user_tag
+from actorcache.rules.tags import Pieces, Template, call_tag, tenant_tag, user_tag
 from actorcache.rules.validators import locator, paths_among
+
+_NO_KEY = (
+    "calls can't hit: an argument can't be part of a key; leave it out with ignore= or "
+    "cache_key_fields, and if it names the user, give a caller="
+)
 
 
 class Rule:
@@ -37,8 +43,10 @@ class Rule:
         *,
         hint: bool | None = None,
         alias: str | None = None,
+        server: str = "",
         local: bool = False,
-        closed: bool = False,
+        code: InCode | None = None,
+        generation: float = inf,
         known: Known | None = None,
         context: bytes = b"",
         guarded: bool = False,
@@ -46,13 +54,15 @@ class Rule:
         """`hint` is the tool's `readOnlyHint`. The entries of a `local` rule stay in memory.
 
         `known` and `context` are from the server's profile. `--auto` has `guarded` rules.
+        `server` is a tag for all reads of one MCP server.
         """
         self.tool, self.read, self.write, self.hint = tool, read, write, hint
+        self.alias, self.generation = alias, generation
         self._own_tags: Tags = (f"tool:{tool}",)
-        if alias is not None:  # Globs are matched against the first tag alone, so it has both.
+        if alias is not None:  # Earlier releases match globs against the first tag alone.
             self._own_tags = (f"tool:{tool} {alias}", f"tool:{alias}", f"tool:{tool}")
         self.terms = NO_TERMS
-        self.final_errors = config.final_errors
+        self.final_errors, self.max_bytes = config.final_errors, config.max_bytes
         self.stale_errors = None if read is None else read.stale_errors
         self.bypass = bypass  # Why a call that is no write is not cached.
         self.keys: Keys | None = None
@@ -73,10 +83,11 @@ class Rule:
             self.terms = Terms(ttl, read.stale_while_revalidate, read.stale_if_error, verify)
             self.when = {path: re.compile(pattern) for path, pattern in read.when.items()}
             self._tags = [Template(text, write=False) for text in read.tags]
+            self._tags += [Template(server, write=False)] if server else []
             if not (ttl and config.max_entries and config.max_bytes):
                 self.bypass = bypass or "never stored"
             if not self.bypass:
-                self.keys = Keys(tool, read, config, closed)
+                self.keys = Keys(tool, read, config, code or InCode())
             if self.keys and not local:
                 said = encode((self.keys.shape, read.when, sorted(read.tags)))
                 digest = sha256(said + context).digest()
@@ -88,6 +99,13 @@ class Rule:
         if self.when:
             self._always |= Drop(frozenset({f"tool:{tool}"}))
         self.may_write = bool(self.when or (read is None and (self._always or self._invalidates)))
+
+    @classmethod
+    def of_write(cls, name: str, config: Config, generation: int, drop: Drop) -> "Rule":
+        """A write whose tags are known already, so that nothing in them is taken for a template."""
+        rule = cls(name, config, None, WriteConfig(name="*"), generation=generation)
+        rule._always = drop
+        return rule
 
     def key(self, arguments: Mapping[str, Any], caller: Caller | None) -> bytes:
         """A read's key, or nothing. This is all that a hit needs."""
@@ -120,7 +138,17 @@ class Rule:
             return Plan(self.tool, bypass=error.reason)
         except Exception:
             drop = EVERYTHING if writes or self.when else NOTHING
+            if self.keys is not None and not (writes or _NO_KEY in self._warned):
+                self.warn_of_key(**self.keys.fault(arguments))
             return Plan(self.tool, bypass="unkeyable", drop=drop)
+
+    def possible_tags(self) -> Tags:
+        """By these, every write that may change one of its reads is noticed."""
+        families = (tag for each in self._tags for tag in (each.family_tag, *each.marks))
+        return (*self._own_tags, *families)
+
+    def warn_of_key(self, **fault: str) -> None:
+        self.warn(_NO_KEY, **fault)
 
     def warn(self, event: str, **fields: Any) -> None:
         """Say each thing once, however many calls it concerns."""
@@ -146,6 +174,8 @@ class Rule:
         tags: Tags = self._own_tags
         if caller is not None and caller.user is not None and keys.by_user:
             tags += (user_tag(str(caller.user)),)
+        if caller is not None and caller.tenant is not None and keys.by_tenant:
+            tags += (tenant_tag(str(caller.tenant)),)
         if isinstance(caller, Origin):
             tags += caller.tags
         late, terms = [], self.terms
@@ -166,7 +196,14 @@ class Rule:
             else:
                 tags += tuple(filled)
         return Plan(
-            self.tool, key, tags, terms, call_tag(call), late_tags=late or None, marks=marks
+            self.tool,
+            key,
+            tags,
+            terms,
+            call_tag(call),
+            late_tags=late or None,
+            marks=marks,
+            generation=self.generation,
         )
 
     def _write(self, arguments: Mapping[str, Any]) -> Plan:
@@ -183,7 +220,8 @@ class Rule:
         for template, pieces in late:
             most |= template.drop(pieces)
         reason = (self.bypass if self.read is None else "") or "write"
-        return Plan(self.tool, bypass=reason, drop=most, late_tags=(known, late) if late else None)
+        rest = (known, late) if late else None
+        return Plan(self.tool, bypass=reason, drop=most, late_tags=rest, generation=self.generation)
 
 
 def read_tags(plan: Plan, result: Any) -> Tags | None:

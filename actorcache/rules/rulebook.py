@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.config.templates import is_glob
+from actorcache.rules.keys import InCode
 from actorcache.rules.profile import Known, Profile
 from actorcache.rules.rule import Rule
 
@@ -15,13 +16,20 @@ _Named = TypeVar("_Named", ReadConfig, WriteConfig)
 
 
 class Rules(dict[Any, Rule]):
-    """Rules by tool name, or by `(name, readOnlyHint, other name)`; each is resolved once."""
+    """Rules by tool name, or by the arguments of `_resolve`; each is resolved once."""
 
     limit = 4096  # Callers choose the names.
 
-    def __init__(self, config: Config, profile: Profile | None = None, auto: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        profile: Profile | None = None,
+        auto: bool = False,
+        generation: int = 0,
+    ) -> None:
         """`profile` is the server's. With `auto`, tools that it does not cover get guards."""
         self.config, self.profile, self.auto = config, profile, auto
+        self.generation = generation  # It rises whenever the config is replaced.
         self.profile_name = profile.name if profile else ""
         self.has_forecasts = any(read.prefetch for read in config.cacheable_tools)
         # A profile's writes spare its own reads, but know nothing of those that the user adds.
@@ -46,7 +54,7 @@ class Rules(dict[Any, Rule]):
         return not (_exact(config.cacheable_tools, [tool]) or _find(config.writing_tools, [tool]))
 
     def declare(
-        self, tool: str, read: Mapping[str, Any] | None, invalidates: Any, local: bool, closed: bool
+        self, tool: str, read: Mapping[str, Any] | None, invalidates: Any, local: bool, code: InCode
     ) -> Rule:
         """The rule of a decorated function: the config's, under the options given in code.
 
@@ -54,6 +62,7 @@ class Rules(dict[Any, Rule]):
         tool, make it a write, and add tags.
         """
         config = self.config
+        rule = partial(Rule, tool, config, generation=self.generation)
         listed = write = _find(config.writing_tools, [tool])
         if invalidates is not None:
             own = WriteConfig(name=tool, invalidates=invalidates).invalidates or ()
@@ -61,24 +70,26 @@ class Rules(dict[Any, Rule]):
                 name=tool, invalidates=_both(own, listed.invalidates if listed else ())
             )
         if read is None:
-            return Rule(tool, config, None, write or WriteConfig(name=tool))
+            return rule(None, write or WriteConfig(name=tool))
         base = _find(config.cacheable_tools, [tool])
         options = base.model_dump(exclude_unset=True) if base else {}
         merged = ReadConfig.model_validate({**options, **read, "name": tool})
         is_named = base is not None and base.name == tool
         if listed is not None and not (merged.when or is_named):
-            return Rule(tool, config, None, write)
+            return rule(None, write)
         if base is not None:
             ttl = 0 if base.ttl_seconds == 0 else merged.ttl_seconds
             tags = _both(merged.tags, base.tags)
             merged = merged.model_copy(update={"ttl_seconds": ttl, "tags": tags})
-        closed = closed and ("cache_key_fields" in read or is_named)
-        bypass = self._excluded([tool])
-        return Rule(
-            tool, config, merged, write or self._unlisted(), bypass, local=local, closed=closed
-        )
+        if not ("cache_key_fields" in read or is_named):
+            code = code._replace(is_closed=False)
+        write = write or self._unlisted()
+        return rule(merged, write, self._excluded([tool]), local=local, code=code)
 
-    def _resolve(self, tool: str, hint: bool | None = None, alias: str | None = None) -> Rule:
+    def _resolve(
+        self, tool: str, hint: bool | None = None, alias: str | None = None, server: str = ""
+    ) -> Rule:
+        """`hint` is its `readOnlyHint`. `server` is its MCP server's tag, where there are many."""
         if not isinstance(tool, str):
             raise TypeError(f"a tool's name must be text, not a {type(tool).__name__}")
         config, names = self.config, [tool] if alias is None else [tool, alias]
@@ -87,12 +98,14 @@ class Rules(dict[Any, Rule]):
         if read is None and write is None and hint is not False:
             never_first = sorted(config.cacheable_tools, key=lambda read: read.ttl_seconds != 0)
             read = _find(never_first, names)
-        rule = partial(Rule, tool, config, hint=hint, alias=alias)
+        rule = partial(
+            Rule, tool, config, hint=hint, alias=alias, server=server, generation=self.generation
+        )
         known = self.profile.reads.get(tool) if self.profile else None
         if read is not None:
             # The user's rule wins. But where it is silent, what the profile can check is checked.
             known = known if self.profile and self.profile.is_here else None
-            return rule(read, write or self._unlisted(), self._excluded(names), known=known)
+            return rule(read, write or self._unlisted(server), self._excluded(names), known=known)
         if write is not None:
             return rule(None, write)
         if (hint and config.read_only) or (self.auto and known and hint is None):
@@ -101,7 +114,7 @@ class Rules(dict[Any, Rule]):
             return rule(None, WriteConfig(name=tool, invalidates=self._writes[tool]))
         if hint:
             return rule(None, None, "not chosen")
-        return rule(None, self._unlisted(), "unlisted")
+        return rule(None, self._unlisted(server), "unlisted")
 
     def _read_only(self, rule: "partial[Rule]", known: Known | None, bypass: str) -> Rule:
         """A read that no rule of the user's names. A TTL that the user has given still stands."""
@@ -125,7 +138,9 @@ class Rules(dict[Any, Rule]):
         chosen = self.config.tool_names
         return "" if chosen is None or any(_matches(c, names) for c in chosen) else "not chosen"
 
-    def _unlisted(self) -> WriteConfig | None:
+    def _unlisted(self, server: str = "") -> WriteConfig | None:
+        if server and self.config.unlisted_tools is None:
+            return WriteConfig(name="*", invalidates=(server,))
         return WriteConfig(name="*") if self.config.unlisted_tools == "flush" else None
 
 

@@ -7,9 +7,24 @@ from typing import Any
 from actorcache.config.templates import is_glob
 from actorcache.core.drops import EVERYTHING, Drop, Tag
 from actorcache.rules.rule import Rule
-from actorcache.rules.tags import call_tag, exactly, named, user_tag
+from actorcache.rules.tags import call_tag, exactly, named, tenant_tag, user_tag
 
-__all__ = ["Drop", "exactly", "select"]
+__all__ = ["Drop", "Person", "exactly", "select"]
+
+
+class Person:
+    """Whose entries to erase: a user's in all tenants, a whole tenant's, or one user's in one."""
+
+    def __init__(self, user: str | None, tenant: str | None) -> None:
+        if user is None and tenant is None:
+            raise ValueError("name a user, a tenant or both")
+        for what, name in ("user", user), ("tenant", tenant):
+            if name is not None and not str(name).strip():
+                raise ValueError(f"the {what}'s name is empty")
+        self.user, self.tenant = user, tenant
+        tags = [user_tag(str(user))] if user is not None else []
+        tags += [tenant_tag(str(tenant))] if tenant is not None else []
+        self.drop = Drop(frozenset(tags[:1]), within=tuple(tags[1:]))
 
 
 def select(

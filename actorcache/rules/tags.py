@@ -41,8 +41,13 @@ def call_tag(call: bytes) -> int:
 
 
 @lru_cache(1024)  # A user's entries then share one object.
-def user_tag(user: str) -> Tag:
+def user_tag(user: str) -> int:
     return _digest(b"user", user.encode(errors="surrogatepass"))
+
+
+@lru_cache(1024)
+def tenant_tag(tenant: str) -> int:
+    return _digest(b"tenant", tenant.encode(errors="surrogatepass"))
 
 
 def named(names: Iterable[str]) -> Drop:

@@ -7,16 +7,11 @@ from typing import Any
 from msgspec import Raw, msgpack
 
 from actorcache.core.entry import Value
+from actorcache.rules.copies import ATOMS, MAX_DEPTH, follow, recipe_for, same
 from actorcache.rules.sizes import Unmeasurable, deep_size
 
-MAX_DEPTH = 200
-ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _pack = msgpack.Encoder().encode
 unpack = msgpack.Decoder().decode
-
-
-def same(data: Any) -> Any:
-    return data
 
 
 def freeze(result: Any) -> Value | str:
@@ -29,12 +24,19 @@ def freeze(result: Any) -> Value | str:
         if _is_plain(result):
             data = _pack(result)
             return Value(data, unpack, len(data))
+        if (recipe := recipe_for(result)) is not None:
+            return Value(recipe, follow, deep_size(recipe))
         copy = deepcopy(result)
         return Value(copy, deepcopy, deep_size(copy)) if copy == result else "unencodable"
     except Unmeasurable:
         return "unmeasurable"
     except Exception:  # Copying and comparing run the result's own code.
         return "unencodable"
+
+
+def is_plain(value: Value) -> bool:
+    """Whether it is data that any worker can read back as it is."""
+    return value.thaw is unpack or value.thaw is same
 
 
 def atom(value: Any) -> Value:

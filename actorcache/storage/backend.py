@@ -32,6 +32,7 @@ class Change(Struct):
 
     A record matches if it has all of `within`, and one of `tags` or a tag that fits one of
     `patterns`. If `spare` is set, so does each record with a `rules:` tag other than that.
+    A record with the tag `unless` matches no tag or pattern.
     """
 
     event: str
@@ -40,6 +41,7 @@ class Change(Struct):
     within: list[str] = []
     spare: str = ""
     everything: bool = False
+    unless: str = ""
 
 
 class Get(Struct):
@@ -86,6 +88,9 @@ class Connection(Protocol):
     async def exchange(self, realm: str, request: Request) -> Reply: ...
 
     async def realms(self) -> list[str]: ...
+
+    async def scrub(self) -> None:
+        """Leave no trace of the records that have been deleted."""
 
 
 class Backend(Protocol):

@@ -1,13 +1,52 @@
-"""Invalidate in a storage from outside, as `actorcache clear --storage` does."""
+"""Remove records over a connection of one's own, as `clear` and `erase` do."""
+
+import anyio
+from msgspec.structs import replace
 
 from actorcache.core.drops import Drop
-from actorcache.storage.backend import Backend, Request
-from actorcache.storage.formats import Event
+from actorcache.rules.selection import Person, select
+from actorcache.storage.backend import Backend, Change, Connection, Request, describe
+from actorcache.storage.formats import NAMES_ITS_TENANT, Event
+
+PATIENCE = 4.0  # Seconds for which an erasure is tried.
+SCRUB_PATIENCE = 300.0  # To rewrite a large file takes longer.
+
+
+class StorageError(OSError):
+    """The storage has not confirmed what was asked of it."""
 
 
 async def clear(backend: Backend, drop: Drop) -> int:
     """Invalidate in every realm, as a worker would. Returns how many records went."""
-    request = Request("", changes=[Event("", "", drop).change()])
     async with backend.connect() as connection:
-        realms = await connection.realms()
-        return sum([(await connection.exchange(realm, request)).dropped for realm in realms])
+        return await _change(connection, [Event("", "", drop).change()], None)
+
+
+async def erase(backend: Backend, person: Person, realm: str | None = None) -> int:
+    """Delete a person's records from one realm or from all, and leave no trace of them."""
+    changes = [first := Event("", "", person.drop).change()]
+    if person.tenant is not None:  # A record that does not name its tenant may be this one's.
+        unsure = Event("", "", select(user=person.user)).change()
+        changes.append(
+            replace(unsure, event=first.event, everything=False, unless=NAMES_ITS_TENANT)
+        )
+    count, why = 0, f"no answer within {PATIENCE:g} s"
+    with anyio.move_on_after(PATIENCE) as scope:
+        deadline = scope.deadline
+        while True:
+            try:
+                async with backend.connect() as connection:
+                    count += await _change(connection, changes, realm)
+                    scope.deadline += SCRUB_PATIENCE
+                    await connection.scrub()
+                    return count
+            except Exception as error:  # Another worker may have had a lock.
+                scope.deadline, why = deadline, describe(error)
+                await anyio.sleep(0.2)
+    raise StorageError(f"{backend.name} has not confirmed the erasure; try again: {why}")
+
+
+async def _change(connection: Connection, changes: list[Change], realm: str | None) -> int:
+    request = Request("", changes=changes)
+    realms = await connection.realms() if realm is None else [realm]
+    return sum([(await connection.exchange(name, request)).dropped for name in realms])

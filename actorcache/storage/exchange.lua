@@ -47,12 +47,13 @@ local function remove(key)
   return 1
 end
 
-local function remove_between(low, high, pattern, within)
+local function remove_between(low, high, pattern, within, unless)
   local count = 0
   -- `low` itself is left out: it is a member only if it is "", which is no tag.
   for _, member in ipairs(call('ZRANGEBYLEX', tags, '(' .. low, '(' .. high)) do
     local tag, key = string.match(member, '^(.*)\1(.*)$')
     local matches = not pattern or string.match(tag, pattern)
+    if unless and unless ~= '' and call('ZSCORE', tags, unless .. '\1' .. key) then matches = false end
     for _, other in ipairs(within) do
       matches = matches and call('ZSCORE', tags, other .. '\1' .. key)
     end
@@ -88,13 +89,13 @@ for _, change in ipairs(request.changes) do
     empty()
   else
     for _, tag in ipairs(change.tags) do
-      dropped = dropped + remove_between(tag .. '\1', tag .. '\2', nil, change.within)
+      dropped = dropped + remove_between(tag .. '\1', tag .. '\2', nil, change.within, change.unless)
     end
     for _, parts in ipairs(change.patterns) do
       local escaped = {}
       for n, part in ipairs(parts) do escaped[n] = string.gsub(part, '%p', '%%%0') end
       local pattern = '^' .. table.concat(escaped, '.*') .. '$'
-      dropped = dropped + remove_between(parts[1], parts[1] .. '\127', pattern, change.within)
+      dropped = dropped + remove_between(parts[1], parts[1] .. '\127', pattern, change.within, change.unless)
     end
     if change.spare ~= '' then
       dropped = dropped + remove_between('rules:', change.spare, nil, {})

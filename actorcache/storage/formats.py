@@ -1,4 +1,7 @@
-"""How entries and invalidations are written. Version 1; a reader skips or distrusts any other."""
+"""How entries and invalidations are written. A reader skips or distrusts a version that it lacks.
+
+All is version 1, but for the record of a result that a coder has written, which is version 2.
+"""
 
 import json
 import re
@@ -12,14 +15,18 @@ from msgspec import Raw, Struct, msgpack
 
 from actorcache.core.drops import ANY_FAMILY, EVERYTHING, Drop, Tag
 from actorcache.core.entry import Entry, Value
+from actorcache.rules.coders import Coder
+from actorcache.rules.copies import same
 from actorcache.rules.keys import encode
 from actorcache.rules.rulebook import Rules
-from actorcache.rules.values import atom, same, unpack
+from actorcache.rules.values import atom, unpack
 from actorcache.storage.backend import Change
 
-VERSION = 1
+VERSION, CODED_VERSION = 1, 2
+# Each record has this tag, unless it is from a release that gave a tenant's records no tag.
+NAMES_ITS_TENANT = "tagged:tenant"
 _WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?\[]")
-_ATOM, _PACKED, _JSON = range(3)
+_ATOM, _PACKED, _JSON, _CODED = range(4)
 
 
 class Record(Struct, array_like=True):
@@ -36,6 +43,16 @@ class Record(Struct, array_like=True):
         """Its tags but the call's."""
         return self.tags[:1] + self.tags[2:]
 
+    def value_for(self, coder: Coder | None) -> Value | None:
+        """None if the function that asks has come to return something else."""
+        try:
+            if self.form == _CODED:
+                return coder.read(self.data) if coder else None
+            value = self.value
+            return value if coder is None or coder.accepts(value) else None
+        except Exception:  # A model's validators run here.
+            return None
+
     @property
     def value(self) -> Value:
         if self.form == _ATOM:
@@ -49,9 +66,11 @@ _pack: Callable[[Any], bytes] = msgpack.Encoder().encode
 _unpack_record = msgpack.Decoder(Record).decode
 
 
-def write_record(entry: Entry) -> bytes | None:
-    """None for a Python object, which only a pickle could bring back."""
-    if entry.thaw is unpack:
+def write_record(entry: Entry, coded: bytes | None = None) -> bytes | None:
+    """None for a Python object that no coder has written. Only a pickle could bring that back."""
+    if coded is not None:
+        form, data = _CODED, coded
+    elif entry.thaw is unpack:
         form, data = _PACKED, entry.data
     elif entry.thaw is same:
         form, data = (_JSON, bytes(entry.data)) if type(entry.data) is Raw else (_ATOM, entry.data)
@@ -62,12 +81,12 @@ def write_record(entry: Entry) -> bytes | None:
         body = _pack(Record(form, data, tags, entry.terms.ttl, entry.cost))
     except ValueError:  # A lone surrogate in a tool's name.
         return None
-    return b"%c%b%b" % (VERSION, crc32(body).to_bytes(4), body)
+    return b"%c%b%b" % (VERSION if coded is None else CODED_VERSION, crc32(body).to_bytes(4), body)
 
 
 def read_record(data: bytes) -> Record | None:
     body = memoryview(data)[5:]
-    if data[:5] != b"%c%b" % (VERSION, crc32(body).to_bytes(4)):
+    if data[1:5] != crc32(body).to_bytes(4) or data[0] not in (VERSION, CODED_VERSION):
         return None
     try:
         return _unpack_record(body)

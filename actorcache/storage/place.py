@@ -27,6 +27,9 @@ class Place(NamedTuple):
     upstream: tuple[str, ...]
     partition: str = ""
 
+    def realm(self, config: Config) -> str:
+        return digest(config.storage_namespace, *self.upstream)
+
     @classmethod
     def of_command(cls, command: Sequence[str], config: Config) -> "Place":
         environment = {

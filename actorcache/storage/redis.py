@@ -110,6 +110,9 @@ class _Connection:
             ],
         )
 
+    async def scrub(self) -> None:
+        """Redis's own files and backups are its operator's to rewrite."""
+
     async def realms(self) -> list[str]:
         keys = self._client.scan_iter(match=PREFIX + "{*}:meta", count=1000)
         return sorted({key.decode()[len(PREFIX) + 1 : -len("}:meta")] async for key in keys})

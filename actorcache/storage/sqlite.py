@@ -78,6 +78,9 @@ class _Connection:
             lambda file: [n for (n,) in file.run("SELECT name FROM realms")]
         )
 
+    async def scrub(self) -> None:
+        await self._with_file(_File.scrub)
+
     async def close(self) -> None:
         if self._file is not None:
             await to_thread.run_sync(
@@ -171,6 +174,12 @@ class _File:
         except FileNotFoundError:
             return True
 
+    def scrub(self) -> None:
+        """Deleted rows linger in free pages and in the write-ahead log, so both are rewritten."""
+        self.run("VACUUM")
+        if self._one("PRAGMA wal_checkpoint(TRUNCATE)")[0]:
+            raise sqlite3.OperationalError("a reader keeps the write-ahead log from being emptied")
+
     def exchange(self, name: str, request: Request) -> Reply:
         # A power cut may lose an entry, but must not lose what outdated one.
         durable = bool(request.changes or request.intents)
@@ -249,10 +258,10 @@ class _File:
     def _delete(self, realm: int, change: Change) -> int:
         if change.everything:
             return self.run("DELETE FROM records WHERE realm = ?", (realm,)).rowcount
-        within = [value for tag in change.within for value in (realm, tag)]
-        also = (
-            " AND EXISTS (SELECT 1 FROM tags WHERE realm = ? AND tag = ? AND record = records.id)"
-        )
+        unless = [change.unless] if change.unless else []
+        within = [value for tag in change.within + unless for value in (realm, tag)]
+        has = "EXISTS (SELECT 1 FROM tags WHERE realm = ? AND tag = ? AND record = records.id)"
+        also = f" AND {has}" * len(change.within) + f" AND NOT {has}" * len(unless)
         tests: list[tuple[str, tuple[str, ...]]] = [("tag = ?", (tag,)) for tag in change.tags]
         tests += [
             (
@@ -267,7 +276,7 @@ class _File:
         return sum(
             self.run(
                 "DELETE FROM records WHERE id IN "
-                f"(SELECT record FROM tags WHERE realm = ? AND {test}){also * len(change.within)}",
+                f"(SELECT record FROM tags WHERE realm = ? AND {test}){also}",
                 (realm, *values, *within),
             ).rowcount
             for test, values in tests

@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
-from tests.http.conftest import text_of
+from tests.http.conftest import CONFIG, text_of
 from tests.stdio.client import ACTORCACHE, PATIENCE, handshake, message, run, text_result, tool_call
 
 PROGRESS = message(method="notifications/progress", params={"progressToken": 1, "progress": 1})
@@ -282,3 +283,12 @@ def test_sessions_share_answers_where_the_config_ignores_them(launch, server, tm
     for session in "a", "b":
         assert proxy.call("read", mcp_session_id=session) == "read run 1"
         proxy.http.delete(proxy.url, headers={"mcp-session-id": session})
+
+
+def test_sighup_takes_a_new_config(launch, tmp_path):
+    proxy = launch()
+    assert proxy.call("read") == proxy.call("read")
+    (tmp_path / "cache.json").write_text(json.dumps(CONFIG | {"tool_names": ["other"]}))
+    proxy.process.send_signal(signal.SIGHUP)
+    next(line for line in proxy.process.stderr if "reloaded" in line)
+    assert proxy.call("read") != proxy.call("read")

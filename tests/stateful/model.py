@@ -18,6 +18,8 @@ class Op:
     role: str = ""  # While it runs: leader or refresher.
     awaits: "Op | None" = None
     parents: tuple = ()  # The calls whose tools made this one.
+    inherited: set = field(default_factory=set)  # The tags of the reads that its tool made.
+    has_a_users_data: bool = False  # One of those was a user's, though this call has no user.
     is_prefetch: bool = False
     unused: bool = False  # It is a prefetch that ran, and nobody has had its answer.
     order: int = 0
@@ -100,6 +102,7 @@ class Model:
             self._spend(kept.source, "prefetch_hits")
             self.kept[call.key] = self.kept.pop(call.key)
             op.answers.append(kept.source.number)
+            _pass_up(op, kept.tags)
             op.state = "done"
             if self.now >= kept.fresh_until:
                 self._count(call, "stale_hits")
@@ -155,15 +158,22 @@ class Model:
         if call.is_write:
             self.drop(call.changes(owner))
             op.state = "done"
-        elif call.tagged_by_result and owner is None:
+        elif (call.tagged_by_result and owner is None) or op.has_a_users_data:
+            _pass_up(op, *_possible_tags(call))
             self._count(call, "not_stored")
             self._spend(op, "prefetches_wasted")
             self._replace(op)
             self._release(op)
         else:
-            stored = self._keep(op, call.tags(owner))
+            _pass_up(op, tags := call.tags(owner) | op.inherited)
+            stored = self._keep(op, tags)
             self._count(call, "stores" if stored else "not_stored")
-            for waiter in self._end(op):
+            is_touched = _overlaps(op, tags) or self._written(tags, "running", "doubted")
+            for waiter in (heirs := self._end(op)):
+                if op.inherited and is_touched:
+                    self._read(waiter, heirs=heirs)
+                    continue
+                _pass_up(waiter, tags)
                 self._count(call, "joined")
                 waiter.answers.append(op.number)
                 waiter.state = "done"
@@ -193,6 +203,7 @@ class Model:
         call = op.call
         if call.is_write:
             return self.succeed(op, None)
+        _pass_up(op, *_possible_tags(call))
         self._count(call, "not_stored")
         self._spend(op, "prefetches_wasted")
         self._release(op)
@@ -201,9 +212,12 @@ class Model:
             if self.now >= kept.fresh_until:
                 self._count(call, "stale_hits")
             op.answers.append(kept.source.number)
+            _pass_up(op, kept.tags)
 
     def cancel(self, op):
         if not op.call.is_write:
+            if op.runs:
+                _pass_up(op, *_possible_tags(op.call))
             self._spend(op, "prefetches_wasted")
             for waiter in (heirs := self._end(op)):
                 self._read(waiter, heirs=heirs)
@@ -239,6 +253,14 @@ class Model:
 
     def _count(self, call, name):
         self.counts[call.tool][name] += 1
+
+
+def _pass_up(op, *tags):
+    for outer in op.parents:
+        if outer.state != "done" and not outer.call.is_write:
+            outer.inherited.update(tag for each in tags for tag in each if tag != "of:None")
+            is_private = op.call.user and not (op.call.is_shared or outer.call.is_shared)
+            outer.has_a_users_data |= bool(is_private and not outer.call.user)
 
 
 def _possible_tags(call):

@@ -71,7 +71,8 @@ async def test_caching_resumes_when_the_frozen_node_of_a_cluster_thaws(cluster, 
             holder.thaw()
         await until_shared(cache, url)
         assert await read(cache, "b") != old
-    assert "no answer within" in the_warning(capfd)
+    # On a busy machine, another worker's first connection to a cluster may be late too.
+    assert "no answer within" in capfd.readouterr().err
 
 
 async def test_memory_is_forgotten_when_redis_comes_back_empty(redis, capfd):

@@ -23,7 +23,7 @@ from actorcache.mcp.middleware.server_cache import (
 from actorcache.mcp.paging import LIST_AGAIN, LIST_TIMEOUT, list_tools
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import NOTIFY_ME
-from actorcache.rules.values import same
+from actorcache.rules.copies import same
 
 
 def _dump(result: HandlerResult) -> Any:

@@ -15,14 +15,18 @@ from actorcache.engine import (
     Call,
     Ending,
     Engine,
+    Event,
     Hit,
     Ticket,
     Unfit,
     attempt,
     begin,
     ending_of,
+    erase,
     finish,
     invalidate,
+    listen,
+    reconfigure,
     status,
 )
 from actorcache.mcp.admissions import Admissions
@@ -40,7 +44,7 @@ from actorcache.mcp.rpc import INPUT_METHODS, ONE_OFF, REFRESH
 from actorcache.mcp.upstream import one_server
 from actorcache.metrics import Snapshot
 from actorcache.rules.results import Outcome, outcome
-from actorcache.rules.selection import exactly, select
+from actorcache.rules.selection import Person, exactly, select
 from actorcache.storage.place import LIBRARY
 
 UNDEFINED = Definition(None, b"")
@@ -85,6 +89,18 @@ class ServerCache:
         """See `ToolCache.invalidate`. A `user` is a token's subject."""
         calls = None if arguments is None else [(self._engine.rules[tool or "", True], arguments)]
         return await invalidate(self._engine, select(tool, tags, user, calls))
+
+    async def erase(self, *, user: str | None = None, tenant: str | None = None) -> int:
+        """See `ToolCache.erase`."""
+        return await erase(self._engine, Person(user, tenant))
+
+    async def reconfigure(self, config: Config) -> None:
+        """See `ToolCache.reconfigure`."""
+        await reconfigure(self._engine, one_server(config))
+
+    def listen(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """See `ToolCache.listen`."""
+        return listen(self._engine, listener)
 
     async def snapshot(self) -> Snapshot:
         """See `ToolCache.snapshot`."""

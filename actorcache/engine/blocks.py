@@ -1,0 +1,64 @@
+"""A write that lasts for a block of the user's code, such as a transaction."""
+
+from collections.abc import Iterable
+from types import TracebackType
+
+from actorcache.actors.signals import block
+from actorcache.core.drops import EVERYTHING
+from actorcache.engine.call import Call, Ticket
+from actorcache.engine.endings import Answered, ending_of
+from actorcache.engine.lifetime import Engine
+from actorcache.engine.nesting import parents
+from actorcache.engine.path import begin, finish, settle
+from actorcache.rules.rule import Rule
+from actorcache.rules.tags import named
+
+
+class Writing:
+    """For `with` or `async with`, once. The writes that are made inside it end when it does."""
+
+    def __init__(self, engine: Engine, name: str, tags: Iterable[str] | None) -> None:
+        self._drop = (
+            EVERYTHING if tags is None else named([tags] if isinstance(tags, str) else tags)
+        )
+        self._engine, self._name = engine, name
+        self._ticket: Ticket | None = None
+
+    async def __aenter__(self) -> None:
+        await self._enter(plain=False)
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._leave(error, plain=False)
+
+    def __enter__(self) -> None:
+        block(self._enter(plain=True))
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        block(self._leave(error, plain=True))
+
+    async def _enter(self, plain: bool) -> None:
+        if self._ticket is not None:
+            raise RuntimeError("this block has been entered already; call writing() for each")
+        rules = self._engine.rules
+        rule = Rule.of_write(self._name, rules.config, rules.generation, self._drop)
+        ticket = await begin(self._engine, Call(rule, {}), plain)
+        assert isinstance(ticket, Ticket)
+        self._ticket, ticket._deferred = ticket, []
+        parents.set((*parents.get(), ticket))
+
+    async def _leave(self, error: BaseException | None, plain: bool) -> None:
+        engine, ticket = self._engine, self._ticket
+        assert ticket is not None
+        # A framework may leave the block in another context, where a token would not reset.
+        parents.set(tuple(outer for outer in parents.get() if outer is not ticket))
+        ending = Answered(None) if error is None else ending_of(ticket, error)
+        writes, ticket._deferred = ticket._deferred or [], None
+        for write in writes:  # Without its result, each drops the most that it can change.
+            settle(engine, write, ending)
+        await finish(engine, ticket, ending, plain)
+        if writes and engine.has_storage:
+            await engine.driver(plain).drain(deliver=True)

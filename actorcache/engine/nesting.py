@@ -1,0 +1,55 @@
+"""Calls within calls: what a read inherits from those that its tool makes, and what ends a write.
+
+Only the calls of one cache concern each other here, since tags mean nothing to another.
+"""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+
+from actorcache.actors.owner import Owner
+from actorcache.caller import Caller, Origin
+from actorcache.core.drops import Tag
+from actorcache.engine.call import Call, Ticket
+
+# The calls whose tools are running here, and the open blocks, outermost first.
+parents: ContextVar[tuple[Ticket, ...]] = ContextVar("actorcache.parents", default=())
+
+
+def pass_up(around: Iterable[Ticket], owner: Owner, call: Call, tags: Iterable[Tag]) -> None:
+    """A read's answer may go into those of the reads around it, so its tags become theirs."""
+    # An object's own tag would end their entries with that object, which may be short-lived.
+    tags = set(tags).difference(call.caller.tags if isinstance(call.caller, Origin) else ())
+    for outer in around:
+        if outer._owner is owner and not (outer._ended or outer._plan.bypass):
+            outer._inherited.update(tags)
+            outer._tainted = outer._tainted or _taint(outer._call, call)
+
+
+def _taint(outer: Call, inner: Call) -> str:
+    """Why the outer key lacks something that the inner answer depends on, if it does."""
+    if _is_validated(inner) and not _is_validated(outer):
+        event = "not stored: it calls a function that checks its source, and has no check itself"
+        outer.rule.warn(f"{event}; give it a version= or depends_on=", calls=inner.rule.tool)
+        return "nested validator"
+    who, own = inner.caller or Caller(), outer.caller or Caller()
+    if inner.rule.is_shared or outer.rule.is_shared or (own.user, own.tenant) != (None, None):
+        return ""
+    names = {str(name) for name in (who.user, who.tenant) if name is not None}
+    if names - {str(value) for value in outer.arguments.values() if isinstance(value, str | int)}:
+        event = "not stored: it calls a function that keeps users apart, and does not do so itself"
+        outer.rule.warn(f"{event}; give it a caller=, or scope='shared'", calls=inner.rule.tool)
+        return "nested user"
+    return ""
+
+
+def _is_validated(call: Call) -> bool:
+    return bool(call.version) or call.rule.locate is not None
+
+
+def deferred(write: Ticket) -> bool:
+    """If a block is open around a write, leave the write's end to the outermost."""
+    for block in parents.get():
+        if block._deferred is not None and block._owner is write._owner and not block._ended:
+            block._deferred.append(write)
+            return True
+    return False

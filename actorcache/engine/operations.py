@@ -1,0 +1,69 @@
+"""What an operator does to a running cache: listen to it, erase from it, give it a new config."""
+
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import anyio
+
+from actorcache.actors import messages as m
+from actorcache.config import Config
+from actorcache.core.drops import NOTHING, Drop
+from actorcache.core.plan import Settings
+from actorcache.engine.events import CallEvent, Event, public
+from actorcache.engine.lifetime import Engine
+from actorcache.engine.path import invalidate
+from actorcache.engine.prefetch import enable_prefetch
+from actorcache.rules import changes
+from actorcache.rules.rulebook import Rules
+from actorcache.rules.selection import Person
+from actorcache.storage import clearing
+
+
+def listen(engine: Engine, listener: Callable[[Event], object]) -> Callable[[], None]:
+    """Returns a function that ends the listening."""
+    if not callable(listener) or inspect.iscoroutinefunction(listener):
+        raise TypeError("a listener must be a plain function of one event")
+
+    def heard(event: CallEvent) -> None:
+        listener(public(event))
+
+    engine.listeners.append(heard)
+    return partial(engine.unlisten, heard)
+
+
+async def erase(engine: Engine, person: Person, plain: bool = False) -> int:
+    """Returns how many entries were in memory. Raises StorageError unless the storage confirms."""
+    # This also keeps their reads in flight, and their answers on the way, from being stored.
+    count = await invalidate(engine, person.drop, plain)
+    if engine.backend is not None:
+        work = partial(clearing.erase, engine.backend, person, engine.place.realm(engine.config))
+        if plain:
+            with ThreadPoolExecutor(1) as thread:  # This one may have a loop of its own.
+                thread.submit(anyio.run, work).result()
+        else:
+            await work()
+    return count
+
+
+async def reconfigure(engine: Engine, config: Config, plain: bool = False) -> None:
+    """Raises ConfigError, and changes nothing, if the config differs in what needs a restart."""
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a Config, not a {type(config).__name__}")
+    changes.check(engine.config, config)
+
+    def swap() -> tuple[int, Settings, Drop]:
+        old, outdated = engine.rules, NOTHING
+        if old.config.model_dump(exclude_unset=True) != config.model_dump(exclude_unset=True):
+            engine.rules = Rules(config, old.profile, old.auto, old.generation + 1)
+            outdated = changes.outdated(old, engine.rules)
+            engine.log_as_configured()
+            if engine.rules.has_forecasts:
+                enable_prefetch(engine)
+        limits = config.max_entries, config.max_bytes, config.ticket_timeout, config.eviction
+        return engine.rules.generation, Settings(*limits), outdated
+
+    driver = engine.driver(plain)
+    driver.owner.send(m.Reconfigure(swap), outdates=True)
+    await driver.drain()

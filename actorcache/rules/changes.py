@@ -1,0 +1,37 @@
+"""What it means for a running cache that its config is replaced."""
+
+from actorcache.config import Config, ConfigError
+from actorcache.core.drops import EVERYTHING, Drop
+from actorcache.rules.rulebook import Rules
+from actorcache.rules.tags import named
+
+# These say who shares what with whom, which connections and conversations have settled already.
+FIXED = (
+    *("storage", "storage_namespace", "profiles", "user_meta_keys"),
+    *("ignore_headers", "ignore_meta_keys", "ignore_env", "ignore_folder"),
+)
+# No entry depends on these, or the state sees to them.
+_HARMLESS = {
+    *("metrics", "mark_hits", "final_errors", "ticket_timeout"),
+    *("max_prefetches", "max_running_prefetches", "cacheable_tools"),
+}
+
+
+def check(old: Config, new: Config) -> None:
+    if changed := [key for key in FIXED if getattr(old, key) != getattr(new, key)]:
+        raise ConfigError(f"{changed[0]!r} can't change while the cache runs; restart it")
+
+
+def outdated(old: Rules, new: Rules) -> Drop:
+    """The entries that the new rules might not have stored, or not on the same terms."""
+    before, after = old.config.cacheable_tools, new.config.cacheable_tools
+    rest = (rules.config.model_dump(exclude=_HARMLESS, exclude_unset=True) for rules in (old, new))
+    if (
+        next(rest) != next(rest)
+        or old.dependencies != new.dependencies
+        # Of two globs, the first wins.
+        or [read for read in before if read in after] != [read for read in after if read in before]
+    ):
+        return EVERYTHING
+    changed = (read for read in (*before, *after) if read not in before or read not in after)
+    return named(f"tool:{read.name}" for read in changed)
