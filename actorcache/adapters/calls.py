@@ -1,0 +1,158 @@
+"""What the adapters share: a framework's tool call becomes a `Call`, and runs on the one path."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache, partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from actorcache.adapters.identity import Identity, Server
+from actorcache.caller import Caller, Origin
+from actorcache.decorator import Decorators
+from actorcache.engine import (
+    Answered,
+    Call,
+    CannotPrefetch,
+    Ending,
+    Hit,
+    Prefetch,
+    Runner,
+    Ticket,
+    Unfit,
+    attempt,
+    attempt_plainly,
+    begin,
+    block,
+    status,
+)
+from actorcache.mcp.recent import Recent
+from actorcache.rules.coders import ByAnnotation
+from actorcache.rules.copies import same
+from actorcache.rules.rule import Rule
+
+NEEDS_INPUT, MAY_ASK = "needed input", "may ask for input"
+NAMESAKES = 16  # So many tools of one name are worth a warning.
+_coder_of = lru_cache(256)(ByAnnotation)
+_namesakes: Recent[str, frozenset[bytes]] = Recent()
+
+
+class Tool(Struct, frozen=True):
+    """What a framework knows of a tool."""
+
+    name: str
+    definition: Any  # Its description and schema. Another definition gets no old answers.
+    hint: bool | None = None
+    function: Any = None  # The function or object that answers, unless a server does.
+    server: Server | None = None
+    defaults: Mapping[str, Any] = {}
+    may_ask: bool = False  # It can ask a person something, unseen by the framework's hook.
+
+
+class Form(NamedTuple):
+    """How a framework's result becomes an ending, and what was stored becomes a result again."""
+
+    judge: Callable[[Any], Ending] = Answered
+    restore: Callable[[Any], Any] = same
+
+
+class Adapter:
+    def __init__(
+        self, framework: str, cache: Decorators, caller: Callable[[Any], Caller | None] | None
+    ) -> None:
+        if not isinstance(cache, Decorators):
+            raise TypeError(f"expected a ToolCache, not a {type(cache).__name__}")
+        if caller is not None and (not callable(caller) or inspect.iscoroutinefunction(caller)):
+            raise TypeError("caller= takes a plain function that returns a Caller, or else None")
+        self.engine, self._framework, self._caller = cache._engine, framework, caller
+
+    def rule(self, tool: Tool) -> Rule:
+        return self.engine.rules[tool.name, tool.hint, None, tool.server.tag if tool.server else ""]
+
+    def call(
+        self,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        context: Any,
+        *,
+        bypass: str = "",
+        runner: Runner | None = None,
+        prefetch: Prefetch | None = None,
+    ) -> Call:
+        """`context` is for the user's `caller`. A write is a write even with a `bypass`."""
+        rule, arguments = self.rule(tool), {**tool.defaults, **arguments}
+        origin, is_local = Origin(), False
+        if rule.keys is not None and not bypass:
+            try:
+                origin, is_local = self._origin(rule, tool, context)
+            except Exception as error:
+                rule.warn("not cached: caller= gave no Caller", error=type(error).__name__)
+                bypass = "no caller"
+            if tool.may_ask:
+                event = "not cached: it may ask a person for input, which a hit would skip"
+                rule.warn(f"{event}; for an MCP server, put `actorcache proxy` before it")
+                bypass = MAY_ASK
+        has_annotation = inspect.isfunction(tool.function) or inspect.ismethod(tool.function)
+        return Call(
+            rule,
+            arguments,
+            origin,
+            bypass=bypass,
+            foreground=True,  # What runs the tool belongs to one step of the agent's run.
+            runner=runner if rule.forecasts else None,
+            prefetch=prefetch,
+            coder=_coder_of(tool.function) if has_annotation else None,
+            is_local=is_local,
+        )
+
+    def _origin(self, rule: Rule, tool: Tool, context: Any) -> tuple[Origin, bool]:
+        who = (None if self._caller is None else self._caller(context)) or Caller()
+        # By naming a server, the user says which tools of one name are the same.
+        own = () if who.server else tool.server.parts if tool.server else (tool.function,)
+        identity = Identity(*own)
+        if identity.is_local and len(seen := _namesakes.get(tool.name) or {b""}) <= NAMESAKES:
+            _namesakes[tool.name] = frozenset({*seen, identity.digest})
+        elif identity.is_local:
+            event = "this tool is made again and again around new objects, and each has its entries"
+            rule.warn(f"{event}; to let them share, give the Caller a server")
+        said = repr((self._framework, tool.definition)).encode(errors="backslashreplace")
+        variant = sha256(identity.digest + said).digest()[:16]
+        return Origin(who.user, who.tenant, who.server, variant=variant), identity.is_local
+
+    async def run(self, call: Call, run: Callable[[], Awaitable[Any]], form: Form) -> Any:
+        """The tool's own result, or one that is made from the cache's."""
+        if isinstance(found := await begin(self.engine, call), Hit):
+            return form.restore(found.result)
+        result, stale = await attempt(self.engine, found, run, partial(_judge, found, form))
+        return result if stale is None else form.restore(stale.result)
+
+    def run_plainly(self, call: Call, run: Callable[[], Any], form: Form) -> Any:
+        if isinstance(found := block(begin(self.engine, call, plain=True)), Hit):
+            return form.restore(found.result)
+        result, stale = attempt_plainly(self.engine, found, run, partial(_judge, found, form))
+        return result if stale is None else form.restore(stale.result)
+
+    def check_prefetch(self, tool: Tool) -> None:
+        if self.rule(tool).keys is None or tool.may_ask:
+            raise CannotPrefetch("that tool is not cached")
+
+
+def _judge(ticket: Ticket, form: Form, result: Any) -> Ending:
+    """A write whose result could not be kept has ended all the same."""
+    ending = form.judge(result)
+    return Answered(None) if type(ending) is Unfit and not status(ticket).key else ending
+
+
+def defaults_in(properties: Mapping[str, Any]) -> dict[str, Any]:
+    """The default of each parameter, from the `properties` of a function's JSON Schema."""
+    return {
+        name: schema["default"]
+        for name, schema in properties.items()
+        if isinstance(schema, Mapping) and "default" in schema
+    }
+
+
+def has_own_elicitation(client: Any) -> bool:
+    """Whether FastMCP's client answers a server's questions itself, in the middle of a call."""
+    return getattr(client, "_elicitation_callback", None) is not None

@@ -1,0 +1,122 @@
+"""Which tool a name stands for. Two agents on one cache may each have a `search` of their own.
+
+A function is known by its code and what it has captured, and an MCP server by its address and
+credentials. Any other object is known only as itself, and so only in this process.
+"""
+
+import dis
+import inspect
+import os
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache, partial
+from hashlib import sha256
+from pathlib import PurePath
+from secrets import token_bytes
+from types import CodeType, FunctionType
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from actorcache.rules.copies import ATOMS
+from actorcache.rules.keys import encode
+
+MAX_HELD = 1024
+_MAX_DEPTH = 6
+_names: dict[int, bytes] = {}
+# Objects whose end can't be seen are kept alive, or a later one could get their id.
+_held: dict[int, tuple[object, bytes]] = {}
+
+
+class Identity:
+    """A digest of some values. It `is_local` if one of them is known only as itself."""
+
+    def __init__(self, *values: Any) -> None:
+        self.is_local = False
+        self.digest = sha256(encode((self._describe(values, 0),))).digest()[:16]
+
+    def _describe(self, value: Any, depth: int) -> Any:
+        if type(value) in ATOMS or isinstance(value, PurePath):
+            return value
+        if isinstance(value, Enum | FieldInfo):
+            return [repr(value)]
+        if depth < _MAX_DEPTH and (parts := _parts_of(value)) is not None:
+            return [self._describe(part, depth + 1) for part in parts]
+        self.is_local = True
+        return [_name_of(value)]
+
+
+def _parts_of(value: Any) -> tuple[Any, ...] | None:
+    if type(value) is tuple:
+        return value
+    if isinstance(value, partial):
+        return value.func, value.args, *value.keywords.items()
+    if inspect.ismethod(value):
+        return value.__func__, value.__self__
+    if not isinstance(value, FunctionType):
+        return None
+    code = value.__code__
+    digest, assigned = _read(code)
+    captured = []
+    for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            captured.append(cell if name in assigned else cell.cell_contents)
+    module = code.co_filename if value.__module__ == "__main__" else value.__module__
+    return module, digest, value.__defaults__, *(value.__kwdefaults__ or {}).items(), *captured
+
+
+@lru_cache(1024)
+def _read(code: CodeType) -> tuple[bytes, frozenset[str]]:
+    """A digest of a function's own code, and the captured variables that it assigns to."""
+    constants = [each for each in code.co_consts if type(each) in ATOMS]
+    digest = sha256(encode((code.co_qualname, code.co_code, code.co_names, constants))).digest()
+    stores = (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
+    return digest, frozenset(stores)
+
+
+def _name_of(value: object) -> bytes:
+    if (name := _names.get(key := id(value))) is not None:
+        return name
+    try:
+        weakref.finalize(value, _names.pop, key, None).atexit = False
+    except TypeError:
+        # The most recently used goes to the end.
+        held = _held.pop(key, None)
+        _, name = _held.setdefault(key, held or (value, token_bytes(16)))
+        for oldest in [*_held][:-MAX_HELD] if len(_held) > 2 * MAX_HELD else ():
+            _held.pop(oldest, None)
+        return name
+    return _names.setdefault(key, token_bytes(16))
+
+
+class Server:
+    """An MCP server, from the settings of a connection to it: a transport, or a mapping."""
+
+    def __init__(self, settings: Any, otherwise: object) -> None:
+        """One with neither a URL nor a command is known as the object `otherwise`."""
+
+        def setting(name: str) -> Any:
+            is_mapping = isinstance(settings, Mapping)
+            value = settings.get(name) if is_mapping else getattr(settings, name, None)
+            if isinstance(value, Mapping):
+                return tuple(sorted(value.items()))
+            return tuple(value) if isinstance(value, list) else value
+
+        address: Any = otherwise
+        if url := setting("url"):
+            address = str(url)
+        elif command := setting("command"):
+            address = command, setting("args")
+        # A write by one user's connection must reach what the others have read.
+        self.tag = f"mcp_server:{Identity(address).digest.hex()}"
+        folder = (setting("cwd") or os.getcwd()) if setting("command") else None
+        credentials = map(setting, ("env", "headers", "auth", "httpx_client_factory"))
+        self.parts = (address, folder, *credentials)
+
+    @classmethod
+    def of_client(cls, client: Any) -> "Server":
+        """For FastMCP's client, which LangChain and Pydantic AI both use."""
+        transport = getattr(client, "transport", client)
+        return cls(transport, getattr(transport, "server", transport))

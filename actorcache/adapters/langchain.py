@@ -1,0 +1,154 @@
+"""The cache as middleware of a LangChain agent, or as the hooks of LangGraph's `ToolNode`."""
+
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from actorcache.adapters.calls import (
+    NEEDS_INPUT,
+    Adapter,
+    Form,
+    Tool,
+    defaults_in,
+    has_own_elicitation,
+)
+from actorcache.adapters.identity import Server
+from actorcache.caller import Caller
+from actorcache.decorator import Decorators
+from actorcache.engine import Answered, Call, CannotPrefetch, Ending, Prefetch, Unfit, Unknown
+from actorcache.extras import needs
+from actorcache.rules.fields import ABSENT, child, reach
+
+with needs("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+    from langchain_core.messages import ToolMessage
+    from langchain_core.tools import BaseTool
+    from langgraph._internal._constants import CONFIG_KEY_RESUMING
+    from langgraph.prebuilt.tool_node import _get_all_injected_args
+
+__all__ = ["CacheMiddleware"]
+
+_MCP_MODULES = ("langchain.mcp", "langchain_mcp_adapters")
+_KEPT = ("name", "additional_kwargs", "response_metadata")
+
+
+class CacheMiddleware(AgentMiddleware[Any, Any]):
+    """Put it last in `middleware`: what comes after it does not run on a hit.
+
+    `caller` gets the `ToolCallRequest` and returns a `Caller`. None says that there is one user.
+    """
+
+    def __init__(
+        self, cache: Decorators, *, caller: Callable[[ToolCallRequest], Caller | None] | None
+    ) -> None:
+        super().__init__()
+        self._adapter = Adapter("langchain", cache, caller)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        call, form = self._translate(request)
+        return self._adapter.run_plainly(call, partial(handler, request), form)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        call, form = self._translate(request)
+        return await self._adapter.run(call, partial(handler, request), form)
+
+    def _translate(self, request: ToolCallRequest) -> tuple[Call, Form]:
+        asked, bypass = request.tool_call, ""
+        arguments = dict(asked["args"])
+        if request.tool is None:  # Other middleware may know it, and it may be a write.
+            tool, bypass = Tool(asked["name"], None), "unknown tool"
+        else:
+            tool, schema = _describe(request.tool), _schema_of(request.tool)
+            for name, field in schema.from_state.items():
+                value = request.state if field is None else child(request.state, field)
+                arguments[name] = None if value is ABSENT else value
+                if field in (None, "messages") and self._is_in_key(tool, name):
+                    bypass = "takes the state"
+        # In the first step after an interrupt, a tool may be given the person's answer.
+        if reach(request.runtime, f"config.configurable.{CONFIG_KEY_RESUMING}") is True:
+            bypass = NEEDS_INPUT
+        call = self._adapter.call(tool, arguments, request, bypass=bypass, runner=_no_prefetch)
+        return call, Form(partial(_judge, call.rule.may_write), partial(_restore, asked["id"]))
+
+    def _is_in_key(self, tool: Tool, name: str) -> bool:
+        keys = (rule := self._adapter.rule(tool)).keys
+        if keys is None or keys.fields is not None or name in keys.ignored:
+            return False
+        event = "not cached: it takes the agent's state, which differs in each call"
+        rule.warn(f"{event}; say what counts with cache_key_fields", argument=name)
+        return True
+
+
+def _no_prefetch(prefetch: Prefetch) -> Any:
+    raise CannotPrefetch("LangChain can't run a tool without skipping its other middleware")
+
+
+class _Schema(NamedTuple):
+    properties: Mapping[str, Any]
+    from_state: Mapping[str, str | None]  # Each parameter that is injected, and from which field.
+
+
+_schemas: dict[int, _Schema] = {}  # By the id of a live tool. To make one takes milliseconds.
+
+
+def _schema_of(tool: BaseTool) -> _Schema:
+    if (schema := _schemas.get(id(tool))) is None:
+        schema = _schemas[id(tool)] = _Schema(tool.args, _get_all_injected_args(tool).state)
+        weakref.finalize(tool, _schemas.pop, id(tool), None)
+    return schema
+
+
+def _describe(tool: BaseTool) -> Tool:
+    metadata, properties = tool.metadata or {}, _schema_of(tool).properties
+    function: Any = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool
+    hint = reach(metadata, "mcp.tool.annotations.read_only_hint")
+    hint = metadata.get("readOnlyHint") if hint is ABSENT else hint
+    definition = tool.description, properties, metadata.get("mcp")
+    described = Tool(tool.name, definition, hint if isinstance(hint, bool) else None)
+    if not getattr(function, "__module__", "").startswith(_MCP_MODULES):
+        # LangChain has made text of the result, so the return annotation says nothing of it.
+        answers = (function, tool.response_format)
+        return replace(described, function=answers, defaults=defaults_in(properties))
+    # Neither loader says which server a tool is of, but its function has the connection.
+    captured = inspect.getclosurevars(function).nonlocals
+    if (client := captured.get("client")) is None:
+        session = captured.get("session") or function
+        return replace(described, server=Server(captured.get("connection"), session))
+    # LangChain's own handler turns a question into an interrupt, which is seen.
+    interrupts = getattr(client, "_langchain_mcp_interrupt_armed", False)
+    may_ask = has_own_elicitation(client) and not interrupts
+    return replace(described, server=Server.of_client(client), may_ask=may_ask)
+
+
+def _judge(writes: bool, message: Any) -> Ending:
+    """A message is kept in the shape of an MCP result, which is where tags look."""
+    if type(message) is not ToolMessage:
+        return Unfit("a command")
+    content, artifact = message.content, message.artifact
+    is_text = isinstance(content, str)
+    kept: dict[str, Any] = {
+        "content": [{"type": "text", "text": content}] if is_text else content,
+        "is_text": is_text,
+        "message": {name: getattr(message, name) for name in _KEPT},
+    }
+    if message.status == "error":
+        # Only a server's own report shows that a write has ended. Other text may be a timeout's.
+        is_report = not (is_text or "MCP tool '" in str(content))
+        return Unknown() if writes and not is_report else Answered(kept | {"isError": True})
+    if type(artifact) is dict and artifact.keys() == {"structured_content"}:
+        return Answered(kept | {"structuredContent": artifact["structured_content"]})
+    return Answered(kept | {"artifact": artifact})
+
+
+def _restore(call_id: str | None, kept: dict[str, Any]) -> ToolMessage:
+    content = kept["content"][0]["text"] if kept["is_text"] else kept["content"]
+    artifact = kept.get("artifact", {"structured_content": kept.get("structuredContent")})
+    return ToolMessage(content, tool_call_id=call_id, artifact=artifact, **kept["message"])

@@ -1,0 +1,183 @@
+"""The cache as a wrapper around a toolset of Pydantic AI."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from actorcache.adapters.calls import NEEDS_INPUT, Adapter, Form, Tool, has_own_elicitation
+from actorcache.adapters.identity import Server
+from actorcache.caller import Caller
+from actorcache.decorator import Decorators
+from actorcache.engine import Answered, CannotPrefetch, Ending, Prefetch, WouldWait
+from actorcache.extras import needs
+
+with needs("pydantic-ai"):
+    from pydantic_ai import (
+        AbstractToolset,
+        ApprovalRequired,
+        ApprovalRequiredToolset,
+        CallDeferred,
+        PrefixedToolset,
+        RenamedToolset,
+        RunContext,
+        RunUsage,
+        ToolCallPart,
+        ToolReturn,
+        ToolsetTool,
+        WrapperToolset,
+    )
+    from pydantic_ai.exceptions import SkipToolExecution
+    from pydantic_ai.tool_manager import ToolManager
+    from pydantic_ai.tools import AgentDepsT
+
+__all__ = ["CachedToolset"]
+
+_TOOL_RETURN = "actorcache.ToolReturn"
+_prefetches: ContextVar[tuple[str, Prefetch] | None] = ContextVar("prefetch", default=None)
+
+
+@dataclasses.dataclass
+class CachedToolset(WrapperToolset[AgentDepsT]):
+    """A toolset whose calls go through a cache. A wrapper of your own inside it misses the hits.
+
+    `caller` gets the `RunContext` and returns a `Caller`. None says that there is one user.
+    """
+
+    cache: Decorators
+    _: dataclasses.KW_ONLY
+    caller: Callable[[RunContext[AgentDepsT]], Caller | None] | None
+
+    def __post_init__(self) -> None:
+        self._adapter = Adapter("pydantic_ai", self.cache, self.caller)
+
+    async def call_tool(
+        self,
+        name: str,
+        tool_args: dict[str, Any],
+        ctx: RunContext[AgentDepsT],
+        tool: ToolsetTool[AgentDepsT],
+    ) -> Any:
+        path = [*_path(self.wrapped, name, tool)]
+        needs_input = ctx.tool_call_approved or any(
+            isinstance(step.toolset, ApprovalRequiredToolset)
+            and step.toolset.approval_required_func(*step.as_seen(ctx, tool), tool_args)
+            for step in path
+        )
+        call_id, prefetch = _prefetches.get() or ("", None)
+        described = _describe(path, tool)
+        has_forecasts = ctx.tool_manager is not None and self._adapter.rule(described).forecasts
+        call = self._adapter.call(
+            described,
+            tool_args,
+            ctx,
+            bypass=NEEDS_INPUT if needs_input else "",
+            runner=partial(self._runner, _apart(ctx.tool_manager)) if has_forecasts else None,
+            prefetch=prefetch if call_id == ctx.tool_call_id else None,
+        )
+        run = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+        try:
+            return await self._adapter.run(call, run, Form(_judge, _restore))
+        except WouldWait:
+            raise (ApprovalRequired() if needs_input else SkipToolExecution(None)) from None
+
+    def _runner(self, manager: ToolManager[Any], prefetch: Prefetch) -> tuple[Any, bool]:
+        """A prefetch takes the way of the model's own call, through every hook and wrapper."""
+        name = self._offered_as(manager, prefetch.tool)
+
+        async def run() -> None:
+            part = ToolCallPart(name, prefetch.arguments, f"prefetch_{uuid4().hex}")
+            _prefetches.set((part.tool_call_id, prefetch))
+            try:
+                checked = await manager.validate_tool_call(part, wrap_validation_errors=False)
+                await manager.execute_tool_call(checked, wrap_validation_errors=False)
+            except (ApprovalRequired, CallDeferred):
+                raise CannotPrefetch("that tool needs an approval") from None
+
+        return run, True
+
+    def _offered_as(self, manager: ToolManager[Any], wanted: str) -> str:
+        """The name by which the model knows a tool that is cached under the name `wanted`."""
+        for name, tool in (manager.tools or {}).items():
+            path = [*_path(manager.toolset, name, tool)]
+            for depth, (toolset, known_as, _) in enumerate(path):
+                if known_as == wanted and getattr(toolset, "cache", None) is self.cache:
+                    self._adapter.check_prefetch(_describe(path[depth + 1 :], tool))
+                    if tool.tool_def.defer or tool.tool_def.sequential:
+                        raise CannotPrefetch("that tool needs an approval, or must run alone")
+                    return name
+        raise CannotPrefetch("no CachedToolset of this agent offers that tool")
+
+
+def _apart(manager: Any) -> ToolManager[Any]:
+    """A copy whose calls count towards none of the run's limits."""
+    ctx = dataclasses.replace(manager.ctx, usage=RunUsage())
+    copy: ToolManager[Any] = dataclasses.replace(
+        manager, ctx=ctx, failed_tools=set(), succeeded_tools=set(), availability_refused=set()
+    )
+    return copy
+
+
+class _Step(NamedTuple):
+    """A toolset on a call's way down, and the tool as that toolset knows it."""
+
+    toolset: Any
+    name: str
+    tool: Any
+
+    def as_seen(self, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> tuple[Any, Any]:
+        named = dataclasses.replace(tool.tool_def, name=self.name)
+        return dataclasses.replace(ctx, tool_name=self.name), named
+
+
+def _path(toolset: AbstractToolset[Any] | None, name: str, tool: Any) -> Iterator[_Step]:
+    while toolset is not None:
+        yield _Step(toolset, name, tool)
+        if isinstance(toolset, PrefixedToolset):
+            name = name.removeprefix(f"{toolset.prefix}_")
+        elif isinstance(toolset, RenamedToolset):
+            name = toolset.name_map.get(name, name)
+        if isinstance(toolset, WrapperToolset):
+            toolset = toolset.wrapped
+        elif (made := getattr(toolset, "_toolset", None)) is not None:  # By a function, per run.
+            toolset = made
+        else:  # A combined toolset's tool says which of its members it is from.
+            toolset, tool = (
+                getattr(tool, "source_toolset", None),
+                getattr(tool, "source_tool", None),
+            )
+
+
+def _describe(path: list[_Step], tool: ToolsetTool[Any]) -> Tool:
+    said, leaf = tool.tool_def, path[-1]
+    wrappers = [type(step.toolset).__qualname__ for step in path]
+    definition = said.description, said.parameters_json_schema, leaf.name, wrappers
+    described = Tool(path[0].name, definition, getattr(said.annotations, "read_only", None))
+    if hasattr(client := getattr(leaf.toolset, "client", None), "transport"):
+        info = getattr(leaf.toolset, "_server_info", None)
+        return replace(
+            described,
+            definition=(definition, info and (info.name, info.version)),
+            server=Server.of_client(client),
+            may_ask=has_own_elicitation(client),
+        )
+    schema = getattr(getattr(leaf.tool, "call_func", None), "__self__", None)
+    return replace(described, function=getattr(schema, "function", leaf.toolset))
+
+
+def _judge(result: Any) -> Ending:
+    """A `ToolReturn` is taken apart, so that tags find its value and other workers can read it."""
+    if type(result) is not ToolReturn:
+        return Answered(result)
+    rest = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    return Answered({"structuredContent": rest.pop("return_value"), _TOOL_RETURN: rest})
+
+
+def _restore(kept: Any) -> Any:
+    if type(kept) is dict and _TOOL_RETURN in kept:
+        return ToolReturn(kept["structuredContent"], **kept[_TOOL_RETURN])
+    return kept
