@@ -1,3 +1,4 @@
+import gc
 import logging
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +13,11 @@ from actorcache import Config, ToolCache
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", deadline=None, database=None, max_examples=20_000)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The tests import so much that a full collection would stall a storage past its deadline."""
+    gc.freeze()
 
 
 class Clock:
