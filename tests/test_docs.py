@@ -19,11 +19,12 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_prints_what_it_says(code, tmp_path):
     (tmp_path / "example.py").write_text(code)
+    runner = ["-m", "pytest"] * ("\ndef test_" in code)
     run = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, *runner, "example.py"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert run.returncode == 0, run.stderr
-    assert run.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert runner or run.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
