@@ -1,5 +1,6 @@
 """Reads that are made before the agent asks, in the library."""
 
+import asyncio
 import threading
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
@@ -257,3 +258,24 @@ async def test_a_function_that_cannot_be_prefetched_is_named_and_never_run(make,
     await cache.cached(name="first", caller=lambda: ANN, prefetch=[item])(Tool())()
     await wait_all_tasks_blocked()
     assert not runs and why in capsys.readouterr().err
+
+
+def test_it_works_on_a_loop_that_anyio_did_not_start():
+    cache = ToolCache()
+
+    @cache.cached(prefetch=[{"tool": "second"}])
+    async def first():
+        pass
+
+    @cache.cached
+    async def second():
+        ran.set()
+
+    async def main():
+        async with cache:
+            await first()
+            await asyncio.wait_for(ran.wait(), 20)
+            return await cache.snapshot()
+
+    ran = asyncio.Event()
+    assert asyncio.run(main()).prefetches == 1

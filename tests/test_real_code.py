@@ -186,17 +186,21 @@ async def test_it_is_not_stored_if_its_key_lacks_the_inner_ones_user_or_check(ma
     cache, user, table = await make(), ContextVar("user"), ["a"]
     mine = cache.cached(caller=lambda: Caller(user.get()))(lambda: user.get())
     page = cache.cached(lambda: mine())
-    named = cache.cached(lambda who: mine())
+    theirs = cache.cached(caller=lambda who: Caller(who))(lambda who: who)
+    named = cache.cached(lambda who: theirs(who))
+    by_tenant = cache.cached(caller=lambda: Caller(tenant="acme"))(lambda: mine())
+    by_chance = cache.cached(lambda topic: mine())
+    ignoring = cache.cached(ignore=["who"])(lambda who: theirs(who))
     for name in "ann", "bob", "bob":
         user.set(name)
-        assert page() == named(name) == name
+        assert page() == named(name) == by_tenant() == by_chance("ann") == ignoring(name) == name
     last = cache.cached(version=lambda: len(table))(lambda: table[-1])
     summary = cache.cached(lambda: last())
     summary()
     table.append("b")
     assert summary() == "b"
-    assert (await cache.snapshot()).not_stored == {"nested user": 3, "nested validator": 2}
-    assert capsys.readouterr().err.count("not stored: it calls a function") == 2
+    assert (await cache.snapshot()).not_stored == {"nested user": 12, "nested validator": 2}
+    assert capsys.readouterr().err.count("not stored: it calls a function") == 5
 
 
 class Database:

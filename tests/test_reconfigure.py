@@ -107,3 +107,13 @@ def test_another_worker_hears_of_a_write_that_spans_the_change(tmp_path):
         writer.store(write, "done")
     with BlockingToolCache(new) as reader:
         assert reader.call("read", {"id": 1}, lambda: "after") == "after"
+
+
+async def test_a_write_while_caching_was_off_is_not_hidden_by_the_storage(make, tmp_path):
+    on = tagged("a", storage=tmp_path / "cache.db")
+    cache = await make(**on)
+    await cache.call("read", {"id": 1}, Tool("old"))
+    await cache.reconfigure(Config(storage=on["storage"]))
+    await cache.call("write", {"id": 1}, Tool())
+    await cache.reconfigure(Config(**on))
+    assert await cache.call("read", {"id": 1}, Tool("new")) == "new"

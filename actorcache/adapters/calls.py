@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
@@ -34,7 +36,7 @@ from actorcache.rules.rule import Rule
 
 NEEDS_INPUT, MAY_ASK = "needed input", "may ask for input"
 NAMESAKES = 16  # So many tools of one name are worth a warning.
-_coder_of = lru_cache(256)(ByAnnotation)
+_coders: "WeakKeyDictionary[Any, ByAnnotation]" = WeakKeyDictionary()
 _namesakes: Recent[str, frozenset[bytes]] = Recent()
 
 
@@ -87,13 +89,14 @@ class Adapter:
             try:
                 origin, is_local = self._origin(rule, tool, context)
             except Exception as error:
-                rule.warn("not cached: caller= gave no Caller", error=type(error).__name__)
+                rule.warn(
+                    "not cached: caller= gave no Caller with plain ids", error=type(error).__name__
+                )
                 bypass = "no caller"
             if tool.may_ask:
                 event = "not cached: it may ask a person for input, which a hit would skip"
                 rule.warn(f"{event}; for an MCP server, put `actorcache proxy` before it")
                 bypass = MAY_ASK
-        has_annotation = inspect.isfunction(tool.function) or inspect.ismethod(tool.function)
         return Call(
             rule,
             arguments,
@@ -102,12 +105,14 @@ class Adapter:
             foreground=True,  # What runs the tool belongs to one step of the agent's run.
             runner=runner if rule.forecasts else None,
             prefetch=prefetch,
-            coder=_coder_of(tool.function) if has_annotation else None,
+            coder=_coder_of(tool.function),
             is_local=is_local,
         )
 
     def _origin(self, rule: Rule, tool: Tool, context: Any) -> tuple[Origin, bool]:
         who = (None if self._caller is None else self._caller(context)) or Caller()
+        if not all(isinstance(name, str | int | UUID | None) for name in (who.user, who.tenant)):
+            raise TypeError  # `erase` could not name such a user.
         # By naming a server, the user says which tools of one name are the same.
         own = () if who.server else tool.server.parts if tool.server else (tool.function,)
         identity = Identity(*own)
@@ -136,6 +141,23 @@ class Adapter:
     def check_prefetch(self, tool: Tool) -> None:
         if self.rule(tool).keys is None or tool.may_ask:
             raise CannotPrefetch("that tool is not cached")
+
+
+def _coder_of(function: Any) -> ByAnnotation | None:
+    if not inspect.isfunction(function := getattr(function, "__func__", function)):
+        return None
+    return _coders.get(function) or _coders.setdefault(function, ByAnnotation(function))
+
+
+def validated(model: Any, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments as the tool will get them, so that "07" and 7 make one tag. None if refused."""
+    if not hasattr(model, "model_validate"):
+        return arguments
+    try:
+        parsed = model.model_validate(arguments)
+    except Exception:  # A validator may raise anything.
+        return None
+    return arguments | {name: value for name, value in parsed if name in parsed.model_fields_set}
 
 
 def _judge(ticket: Ticket, form: Form, result: Any) -> Ending:

@@ -7,6 +7,7 @@ credentials. Any other object is known only as itself, and so only in this proce
 import dis
 import inspect
 import os
+import sys
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,7 +24,7 @@ from pydantic.fields import FieldInfo
 from actorcache.rules.copies import ATOMS
 from actorcache.rules.keys import encode
 
-MAX_HELD = 1024
+MAX_HELD = 256
 _MAX_DEPTH = 6
 _names: dict[int, bytes] = {}
 # Objects whose end can't be seen are kept alive, or a later one could get their id.
@@ -70,10 +71,16 @@ def _parts_of(value: Any) -> tuple[Any, ...] | None:
 @lru_cache(1024)
 def _read(code: CodeType) -> tuple[bytes, frozenset[str]]:
     """A digest of a function's own code, and the captured variables that it assigns to."""
-    constants = [each for each in code.co_consts if type(each) in ATOMS]
+    constants = [*map(_constant, code.co_consts)]
     digest = sha256(encode((code.co_qualname, code.co_code, code.co_names, constants))).digest()
     stores = (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
     return digest, frozenset(stores)
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, CodeType):
+        return _read(value)[0]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else ascii(value)
 
 
 def _name_of(value: object) -> bytes:
@@ -82,13 +89,18 @@ def _name_of(value: object) -> bytes:
     try:
         weakref.finalize(value, _names.pop, key, None).atexit = False
     except TypeError:
-        # The most recently used goes to the end.
-        held = _held.pop(key, None)
-        _, name = _held.setdefault(key, held or (value, token_bytes(16)))
-        for oldest in [*_held][:-MAX_HELD] if len(_held) > 2 * MAX_HELD else ():
-            _held.pop(oldest, None)
-        return name
+        if (held := _held.get(key)) is None:
+            _let_go()
+            held = _held.setdefault(key, (value, token_bytes(16)))
+        return held[1]
     return _names.setdefault(key, token_bytes(16))
+
+
+def _let_go() -> None:
+    """Forget what nobody else refers to, since it may be a connection; and the oldest, if many."""
+    for number, (key, held) in enumerate(reversed([*_held.copy().items()])):
+        if sys.getrefcount(held[0]) <= 2 or number >= MAX_HELD:  # The tuple's, and this call's.
+            _held.pop(key, None)
 
 
 class Server:

@@ -15,6 +15,7 @@ from actorcache.adapters.calls import (
     Tool,
     defaults_in,
     has_own_elicitation,
+    validated,
 )
 from actorcache.adapters.identity import Server
 from actorcache.caller import Caller
@@ -27,7 +28,7 @@ with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import BaseTool
-    from langgraph._internal._constants import CONFIG_KEY_RESUMING
+    from langgraph._internal._constants import CONFIG_KEY_RESUMING, CONFIG_KEY_SCRATCHPAD
     from langgraph.prebuilt.tool_node import _get_all_injected_args
 
 __all__ = ["CacheMiddleware"]
@@ -62,21 +63,24 @@ class CacheMiddleware(AgentMiddleware[Any, Any]):
 
     def _translate(self, request: ToolCallRequest) -> tuple[Call, Form]:
         asked, bypass = request.tool_call, ""
-        arguments = dict(asked["args"])
+        arguments, will_run = dict(asked["args"]), request.tool is not None
         if request.tool is None:  # Other middleware may know it, and it may be a write.
             tool, bypass = Tool(asked["name"], None), "unknown tool"
         else:
             tool, schema = _describe(request.tool), _schema_of(request.tool)
+            parsed = validated(schema.model, arguments)
+            arguments, will_run = arguments if parsed is None else parsed, parsed is not None
             for name, field in schema.from_state.items():
                 value = request.state if field is None else child(request.state, field)
                 arguments[name] = None if value is ABSENT else value
                 if field in (None, "messages") and self._is_in_key(tool, name):
                     bypass = "takes the state"
-        # In the first step after an interrupt, a tool may be given the person's answer.
-        if reach(request.runtime, f"config.configurable.{CONFIG_KEY_RESUMING}") is True:
+        if _is_resumed(request):
             bypass = NEEDS_INPUT
         call = self._adapter.call(tool, arguments, request, bypass=bypass, runner=_no_prefetch)
-        return call, Form(partial(_judge, call.rule.may_write), partial(_restore, asked["id"]))
+        return call, Form(
+            partial(_judge, call.rule.may_write and will_run), partial(_restore, asked["id"])
+        )
 
     def _is_in_key(self, tool: Tool, name: str) -> bool:
         keys = (rule := self._adapter.rule(tool)).keys
@@ -87,6 +91,15 @@ class CacheMiddleware(AgentMiddleware[Any, Any]):
         return True
 
 
+def _is_resumed(request: ToolCallRequest) -> bool:
+    """Whether a person's answer to an interrupt is waiting, which this tool may be given."""
+    settings = reach(request.runtime, "config.configurable")
+    if child(settings, CONFIG_KEY_RESUMING) is True:  # This covers the graphs that the tool runs.
+        return True
+    pad = child(settings, CONFIG_KEY_SCRATCHPAD)
+    return pad is not ABSENT and bool(pad.resume or pad.get_null_resume(False) is not None)
+
+
 def _no_prefetch(prefetch: Prefetch) -> Any:
     raise CannotPrefetch("LangChain can't run a tool without skipping its other middleware")
 
@@ -94,6 +107,7 @@ def _no_prefetch(prefetch: Prefetch) -> Any:
 class _Schema(NamedTuple):
     properties: Mapping[str, Any]
     from_state: Mapping[str, str | None]  # Each parameter that is injected, and from which field.
+    model: Any  # It validates the model's arguments, unless it is only a JSON Schema.
 
 
 _schemas: dict[int, _Schema] = {}  # By the id of a live tool. To make one takes milliseconds.
@@ -101,7 +115,9 @@ _schemas: dict[int, _Schema] = {}  # By the id of a live tool. To make one takes
 
 def _schema_of(tool: BaseTool) -> _Schema:
     if (schema := _schemas.get(id(tool))) is None:
-        schema = _schemas[id(tool)] = _Schema(tool.args, _get_all_injected_args(tool).state)
+        injected = _get_all_injected_args(tool)
+        model = tool.tool_call_schema if injected.all_injected_keys else tool.args_schema
+        schema = _schemas[id(tool)] = _Schema(tool.args, injected.state, model)
         weakref.finalize(tool, _schemas.pop, id(tool), None)
     return schema
 

@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from actorcache.adapters.calls import NEEDS_INPUT, Adapter, Form, Tool, defaults_in
+from actorcache.adapters.calls import NEEDS_INPUT, Adapter, Form, Tool, defaults_in, validated
 from actorcache.adapters.identity import Server
 from actorcache.caller import Caller
 from actorcache.decorator import Decorators
@@ -82,9 +82,13 @@ def _cached(adapter: Adapter, original: Any) -> Any:
                 _invocations.reset(token)
     else:
         described = _describe(tool, getattr(original, "__wrapped__", invoke))
+        captured = inspect.getclosurevars(invoke).nonlocals if holder is not tool else {}
+        model = getattr(captured.get("schema"), "params_pydantic_model", None)
 
         async def wrapper(ctx: Any, text: str) -> Any:
-            call = _call(adapter, described, _parse(text), ctx)
+            if type(arguments := _parse(text)) is dict:
+                arguments = validated(model, arguments) or arguments
+            call = _call(adapter, described, arguments, ctx)
             return await adapter.run(call, partial(invoke, ctx, text), Form())
 
         wraps(invoke)(wrapper)

@@ -15,6 +15,7 @@ from actorcache.caller import Caller
 from actorcache.decorator import Decorators
 from actorcache.engine import Answered, CannotPrefetch, Ending, Prefetch, WouldWait
 from actorcache.extras import needs
+from actorcache.rules.fields import ABSENT, child
 
 with needs("pydantic-ai"):
     from pydantic_ai import (
@@ -73,7 +74,7 @@ class CachedToolset(WrapperToolset[AgentDepsT]):
         has_forecasts = ctx.tool_manager is not None and self._adapter.rule(described).forecasts
         call = self._adapter.call(
             described,
-            tool_args,
+            _spread(tool_args, tool),
             ctx,
             bypass=NEEDS_INPUT if needs_input else "",
             runner=partial(self._runner, _apart(ctx.tool_manager)) if has_forecasts else None,
@@ -102,15 +103,29 @@ class CachedToolset(WrapperToolset[AgentDepsT]):
 
     def _offered_as(self, manager: ToolManager[Any], wanted: str) -> str:
         """The name by which the model knows a tool that is cached under the name `wanted`."""
-        for name, tool in (manager.tools or {}).items():
+        tools = manager.tools or {}
+        if manager.get_parallel_execution_mode() == "sequential" or any(
+            tool.tool_def.sequential for tool in tools.values()
+        ):
+            raise CannotPrefetch("one of the agent's tools must run alone")
+        for name, tool in tools.items():
             path = [*_path(manager.toolset, name, tool)]
             for depth, (toolset, known_as, _) in enumerate(path):
                 if known_as == wanted and getattr(toolset, "cache", None) is self.cache:
                     self._adapter.check_prefetch(_describe(path[depth + 1 :], tool))
-                    if tool.tool_def.defer or tool.tool_def.sequential:
-                        raise CannotPrefetch("that tool needs an approval, or must run alone")
+                    if tool.tool_def.defer:
+                        raise CannotPrefetch("that tool needs an approval")
                     return name
         raise CannotPrefetch("no CachedToolset of this agent offers that tool")
+
+
+def _spread(arguments: dict[str, Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+    """The model knows a function's only parameter by its fields, if it has any. So do tags."""
+    names = tool.tool_def.parameters_json_schema.get("properties") or {}
+    if len(arguments) != 1 or arguments.keys() <= names.keys():
+        return arguments
+    (whole,) = arguments.values()
+    return {n: value for n in names if (value := child(whole, n)) is not ABSENT} | arguments
 
 
 def _apart(manager: Any) -> ToolManager[Any]:

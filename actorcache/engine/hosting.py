@@ -26,6 +26,16 @@ MAX_THREADS = 32  # For the refreshes and prefetches of plain functions.
 _detached: set["asyncio.Task[Any]"] = set()  # asyncio itself keeps only weak references.
 
 
+class _Task:
+    def __init__(self, loop: Loop, ended: Signal) -> None:
+        self.loop, self.ended = loop, ended
+        self.scope: anyio.CancelScope | None = None  # Until its first step.
+
+    def cancel(self) -> None:
+        if self.scope is not None:
+            self.scope.cancel()
+
+
 class Host:
     """One run of a cache: its actors, and the work that it does in the background.
 
@@ -47,7 +57,7 @@ class Host:
         self._stopping: Future[None] = Future()
         self._stopped: Future[None] = Future()
         self._thread: threading.Thread | None = None
-        self._tasks: dict[anyio.CancelScope, tuple[Loop, Signal]] = {}
+        self._tasks: set[_Task] = set()
         self._threads: set[object] = set()
 
     @property
@@ -85,19 +95,24 @@ class Host:
 
     def spawn(self, work: Work) -> None:
         """Do work on the caller's loop and in its context, until it ends or the cache stops."""
-        scope, loop = anyio.CancelScope(), running_loop()
-        self._tasks[scope] = loop, signal_on(loop)
-        if self.is_stopping:
-            scope.cancel()
+        task = _Task(loop := running_loop(), signal_on(loop))
+        self._tasks.add(task)
 
         async def run() -> None:
             try:
-                with scope:
+                # The caller may be a callback of the loop, where anyio can't make a scope.
+                with anyio.CancelScope() as task.scope:
+                    if self.is_stopping:
+                        task.cancel()
                     await work()
             except Exception as error:
                 log("error", "a background task failed", error=type(error).__name__)
 
-        _detach(run, lambda: self._tasks.pop(scope)[1].set(), copy_context())
+        def ended() -> None:
+            self._tasks.discard(task)
+            task.ended.set()
+
+        _detach(run, ended, copy_context())
 
     def spawn_thread(self, work: Callable[[], None]) -> bool:
         """Do work on a new thread, in the caller's context. Returns False if there is no room."""
@@ -145,12 +160,12 @@ class Host:
 
     async def _end_tasks(self) -> None:
         """Those on other loops are cancelled too, but their loops may never get round to it."""
-        for scope, (loop, ended) in self._tasks.copy().items():
-            if loop is self.owner.loop:
-                scope.cancel()
-                await ended.wait()
+        for task in self._tasks.copy():
+            if task.loop is self.owner.loop:
+                task.cancel()
+                await task.ended.wait()
             else:
-                call_on(loop, scope.cancel)
+                call_on(task.loop, task.cancel)
 
 
 def _when(future: Future[None], signal: Signal) -> Signal:

@@ -5,6 +5,7 @@ Only the calls of one cache concern each other here, since tags mean nothing to 
 
 from collections.abc import Iterable
 from contextvars import ContextVar
+from uuid import UUID
 
 from actorcache.actors.owner import Owner
 from actorcache.caller import Caller, Origin
@@ -32,14 +33,26 @@ def _taint(outer: Call, inner: Call) -> str:
         outer.rule.warn(f"{event}; give it a version= or depends_on=", calls=inner.rule.tool)
         return "nested validator"
     who, own = inner.caller or Caller(), outer.caller or Caller()
-    if inner.rule.is_shared or outer.rule.is_shared or (own.user, own.tenant) != (None, None):
+    if inner.rule.is_shared or outer.rule.is_shared or own.user is not None:
         return ""
-    names = {str(name) for name in (who.user, who.tenant) if name is not None}
-    if names - {str(value) for value in outer.arguments.values() if isinstance(value, str | int)}:
+    names = [who.user, who.tenant if own.tenant is None else None]
+    if not all(name is None or _hands_on(outer, inner, str(name)) for name in names):
         event = "not stored: it calls a function that keeps users apart, and does not do so itself"
         outer.rule.warn(f"{event}; give it a caller=, or scope='shared'", calls=inner.rule.tool)
         return "nested user"
     return ""
+
+
+def _hands_on(outer: Call, inner: Call, name: str) -> bool:
+    """Whether a user's name is in the outer key, as an argument that the inner call has too."""
+    keys = outer.rule.keys
+    return keys is not None and any(
+        isinstance(value, str | int | UUID)
+        and str(value) == name == str(inner.arguments.get(parameter))
+        and parameter not in keys.ignored
+        and (keys.fields is None or parameter in keys.fields)
+        for parameter, value in outer.arguments.items()
+    )
 
 
 def _is_validated(call: Call) -> bool:

@@ -9,7 +9,7 @@ import anyio
 
 from actorcache.actors import messages as m
 from actorcache.config import Config
-from actorcache.core.drops import NOTHING, Drop
+from actorcache.core.drops import EVERYTHING, NOTHING, Drop
 from actorcache.core.plan import Settings
 from actorcache.engine.events import CallEvent, Event, public
 from actorcache.engine.lifetime import Engine
@@ -65,5 +65,8 @@ async def reconfigure(engine: Engine, config: Config, plain: bool = False) -> No
         return engine.rules.generation, Settings(*limits), outdated
 
     driver = engine.driver(plain)
+    has_other_writes = changes.has_other_writes(engine.config, config)
     driver.owner.send(m.Reconfigure(swap), outdates=True)
+    if has_other_writes:  # The old config may have let a write pass that the storage must not.
+        await invalidate(engine, EVERYTHING, plain)
     await driver.drain()

@@ -14,12 +14,18 @@ FIXED = (
 _HARMLESS = {
     *("metrics", "mark_hits", "final_errors", "ticket_timeout"),
     *("max_prefetches", "max_running_prefetches", "cacheable_tools"),
+    *("allowed_origins", "idle_timeout"),
 }
 
 
 def check(old: Config, new: Config) -> None:
     if changed := [key for key in FIXED if getattr(old, key) != getattr(new, key)]:
         raise ConfigError(f"{changed[0]!r} can't change while the cache runs; restart it")
+
+
+def has_other_writes(old: Config, new: Config) -> bool:
+    same = Rules(old).dependencies == Rules(new).dependencies
+    return not same or old.unlisted_tools != new.unlisted_tools
 
 
 def outdated(old: Rules, new: Rules) -> Drop:

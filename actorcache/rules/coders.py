@@ -79,7 +79,9 @@ class ByAnnotation:
     """JSON, by a function's return annotation. It is used only if it gives the result back."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        # The function itself is not kept, since that would keep all that it has captured.
+        self._said = inspect.signature(function).return_annotation
+        self._names = getattr(inspect.unwrap(function), "__globals__", {})
 
     def freeze(self, result: Any) -> Value | str:
         return freeze(result)
@@ -121,11 +123,9 @@ class ByAnnotation:
     def _typed(self) -> "tuple[pydantic.TypeAdapter[Any], bytes] | None":
         """This waits for the first call, since the annotation may name a later class."""
         try:
-            said = inspect.signature(self._function).return_annotation
             # The parameters' annotations are left out: they may exist only for a type checker.
-            holder = SimpleNamespace(__annotations__={"return": said})
-            names = getattr(inspect.unwrap(self._function), "__globals__", {})
-            kind = typing.get_type_hints(holder, names, include_extras=True)["return"]
+            holder = SimpleNamespace(__annotations__={"return": self._said})
+            kind = typing.get_type_hints(holder, self._names, include_extras=True)["return"]
             if kind is inspect.Signature.empty or _is_plain_type(kind):
                 return None
             adapter = pydantic.TypeAdapter(kind)

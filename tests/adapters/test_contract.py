@@ -1,7 +1,9 @@
 """What must hold in every framework. Each run also checks that an answer has its own call's id."""
 
 import asyncio
+import gc
 import itertools
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,6 +67,35 @@ async def test_a_write_between_two_reads_drops_what_it_changed_for_every_user(fr
     assert await agent.texts(GET, other) == ["old", "other"]
     await agent.run(("set_note", {"id": 1, "text": "new"}), user="bob")
     assert (await agent.texts(GET, other), notes.reads) == (["new", "other"], 3)
+
+
+async def test_a_tag_has_the_value_that_the_tool_gets(framework, make):
+    notes = Notes()
+    agent = framework(await make(**NOTES), notes.get_note, notes.set_note)
+    assert (await agent.texts(GET, ("set_note", {"id": "01", "text": "new"}), GET))[2] == "new"
+
+
+async def test_a_write_with_wrong_arguments_does_not_stop_caching(framework, make):
+    notes = Notes()
+    agent = framework(await make(**NOTES), notes.get_note, notes.set_note)
+    await agent.run(("set_note", {"id": 1}), GET, GET)
+    assert notes.reads == 1
+
+
+async def test_what_a_tool_has_captured_is_not_kept_alive(framework, make):
+    cache, alive = await make(cacheable_tools=["search"]), weakref.WeakSet()
+
+    def around(held):
+        def search() -> int:
+            return len(held)
+
+        return search
+
+    for _ in range(5):
+        alive.add(connection := Notes())
+        await framework(cache, around([connection])).run(("search", {}))
+        gc.collect()
+    assert len(alive) <= 3
 
 
 def test_a_sync_run_hits_and_sees_writes(framework):

@@ -10,6 +10,7 @@ from langchain.tools import InjectedState, ToolRuntime, tool
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
 from langgraph.types import Command, interrupt
 
 from actorcache import Caller
@@ -35,6 +36,31 @@ async def test_an_interrupt_in_the_tool_is_never_skipped(make):
 
     framework = LangChain(await make(cacheable_tools=["search"]), search)
     assert [await asked_and_answered(framework, said) for said in ("yes", "no")] == ["yes", "no"]
+
+
+async def test_nor_is_one_in_a_subgraph_that_keeps_no_checkpoints(make):
+    def search() -> str:
+        return interrupt("may I?")
+
+    framework = LangChain(await make(cacheable_tools=["search"]), search)
+    for said in "yes", "no":
+
+        async def inner(state):
+            return await framework.agent([[("id", "search", {})]], checkpointer=False).ainvoke(GO)
+
+        graph = StateGraph(AgentState).add_node(inner).set_entry_point("inner")
+        graph, config = graph.compile(InMemorySaver()), {"configurable": {"thread_id": "1"}}
+        assert "__interrupt__" in await graph.ainvoke(GO, config)
+        assert (
+            framework.answers(await graph.ainvoke(Command(resume=said), config))["id"].text == said
+        )
+
+
+async def test_tools_that_differ_only_in_a_constant_share_nothing(make):
+    cache, functions = await make(cacheable_tools=["search"]), [lambda: ("a", 1), lambda: ("b", 1)]
+    for function, expected in zip(functions, ['["a", 1]', '["b", 1]'], strict=True):
+        agent = LangChain(cache, tool("search", description=".")(function))
+        assert await agent.texts(("search", {})) == [expected]
 
 
 async def test_a_person_is_asked_before_a_hit_too(make):

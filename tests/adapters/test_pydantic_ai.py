@@ -104,6 +104,23 @@ async def test_a_model_crosses_workers_by_the_tools_annotation(tmp_path):
     assert answers[0] == answers[1] and type(answers[1]) is Order
 
 
+async def test_a_tag_can_name_a_field_of_the_only_parameter(make):
+    def search(order: Order) -> int:
+        return order.run
+
+    cache = await make(cacheable_tools=[{"name": "search", "tags": ["run:{run}"]}])
+    await PydanticAI(cache, search).run(("search", {"day": "2026-01-02", "run": 7}))
+    assert await cache.invalidate(tags=["run:7"]) == 1
+
+
+async def test_nothing_is_prefetched_beside_a_tool_that_must_run_alone(make, capsys):
+    notes, framework = Notes(), PydanticAI(await make(cacheable_tools=AHEAD))
+    toolset = FunctionToolset([counting(), notes.get_note])
+    toolset.add_function(notes.set_note, sequential=True)
+    await framework.agent(numbered([("search", {})] * 3), [framework.cached(toolset)]).run("go")
+    assert (notes.reads, capsys.readouterr().err.count("must run alone")) == (0, 1)
+
+
 async def test_a_prefetch_passes_the_agents_hooks_and_uses_up_none_of_its_limits(make):
     notes, seen, hooks = Notes(), [], Hooks()
 
