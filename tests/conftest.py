@@ -53,6 +53,7 @@ def own_runtime_dir():
     with TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACTORCACHE_RUNTIME_DIR", folder)
         patch.setenv("XDG_CACHE_HOME", f"{folder}/cache")
+        patch.setenv("XDG_STATE_HOME", f"{folder}/state")
         yield Path(folder)
 
 

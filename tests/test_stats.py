@@ -14,8 +14,10 @@ from rich.console import Console
 
 from actorcache.cli.screen import Proxy, Screen
 from actorcache.control import client, protocol, sockets
+from actorcache.control.protocol import Unreachable
 from actorcache.control.server import label as label_of
 from actorcache.control.server import offered
+from actorcache.control.sockets import dial
 from actorcache.metrics import Snapshot, Stats
 from tests.conftest import Tool, own_runtime_dir
 from tests.stdio.client import ACTORCACHE, PATIENCE, run
@@ -191,3 +193,12 @@ def test_the_sparkline_has_the_ratio_of_each_interval():
     for hits, misses in (0, 101), (0, 101), (4, 104), (9, 104):
         proxy.update(reply(hits=hits, misses=misses))
     assert "hit ratio ▁ ▅█\n" in drawn(proxy)
+
+
+def test_on_macos_a_socket_that_refuses_is_kept_while_its_proxy_lives(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    with own_runtime_dir() as folder, socket.socket(socket.AF_UNIX) as refusing:
+        refusing.bind(str(path := folder / f"{os.getpid()}-a.sock"))
+        with pytest.raises(Unreachable):
+            dial(path)
+        assert path.exists()

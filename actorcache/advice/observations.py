@@ -35,6 +35,7 @@ _START = b'{"actorcache_observation":'
 # A key that does not look like a field's name is data, such as an id, and is left out.
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z_-]{0,39}\d?")
 
+_APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 PROFILE = "(profile)"
 
 Fields = dict[str, list[str]]
@@ -76,8 +77,8 @@ class Recorder:
     def __init__(self, path: Path, wall_clock: Callable[[], float] = time.time) -> None:
         self.clock, self._run = wall_clock, os.urandom(4).hex()
         try:
-            self._fd: int | None = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-            if not _START.startswith(os.pread(self._fd, len(_START), 0)):
+            self._fd: int | None = os.open(path, _APPEND, 0o600)
+            if not _START.startswith(os.read(self._fd, len(_START))):
                 self.close()
                 raise LogError(f"{path} is not a log of observations; name a new file")
             self._salt = _salt(path.with_name(f"{path.name}.salt"))

@@ -237,6 +237,8 @@ class Config(_Section):
     user_meta_keys: tuple[_Name, ...] = ()
     ignore_headers: tuple[_Name, ...] = ()
     ignore_meta_keys: tuple[_Name, ...] = ()
+    allowed_origins: tuple[_Name, ...] = ()
+    idle_timeout: _Duration = Field(default=60.0, gt=0)
     ignore_env: tuple[_Name, ...] = ()
     ignore_folder: bool = False
     key_fields: KeyFields = KeyFields()

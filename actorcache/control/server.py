@@ -2,6 +2,7 @@
 
 import re
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import PurePath
@@ -27,7 +28,8 @@ async def offered(
             try:
                 listener = stack.enter_context(listening())
             except OSError as error:
-                warn(f"warning: `stats` and `clear` can't reach this proxy: {error}")
+                if sys.platform != "win32":  # There, it never can.
+                    warn(f"warning: `stats` and `clear` can't reach this proxy: {error}")
             else:
                 tasks.start_soon(_accept, listener, engine, label(server))
             yield

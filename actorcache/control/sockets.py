@@ -1,6 +1,7 @@
 """The folder in which each running proxy has a socket."""
 
 import os
+import platform
 import re
 import socket
 import stat
@@ -43,7 +44,9 @@ def dial(path: Path) -> socket.socket:
         connection.setblocking(False)
         try:
             connection.connect(str(path))
-        except (ConnectionRefusedError, FileNotFoundError):
+        except (ConnectionRefusedError, FileNotFoundError) as error:
+            if _may_be_frozen(path, error):
+                raise Unreachable("does not answer") from None
             with suppress(OSError):
                 path.unlink()
             raise Gone from None
@@ -51,6 +54,15 @@ def dial(path: Path) -> socket.socket:
             raise Unreachable(f"can't be reached: {error.strerror or error}") from None
         stack.pop_all()
         return connection
+
+
+def _may_be_frozen(path: Path, error: OSError) -> bool:
+    """macOS also refuses a connection to a live socket whose backlog is full."""
+    if platform.system() != "Darwin" or not isinstance(error, ConnectionRefusedError):
+        return False
+    import psutil
+
+    return psutil.pid_exists(pid_of(path))
 
 
 @contextmanager

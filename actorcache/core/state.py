@@ -212,6 +212,8 @@ class State:
             self._unused.make(call.manner.prefetch, self.counters[call.plan.tool])
         elif not call.manner.tentative:
             self.counters[call.plan.tool].misses += 1
+        if (entry := self.entries.index.get(call.plan.key)) is not None:
+            call.passed_over = "fresh" if now < entry.deadline else "stale"
         if call.manner.explain:
             call.missed = self._why_missed(call, now)
         call.waiters = None

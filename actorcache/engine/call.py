@@ -110,13 +110,20 @@ class Status(NamedTuple):
     writes: bool  # It may change what reads return.
     is_refresh: bool
     stored: bool  # This is known once the owner has caught up with `finish`.
+    passed_over: str  # "fresh" or "stale", if there was an entry that it could not have.
 
 
 def status(ticket: Ticket) -> Status:
     """What a front end may know of a ticket."""
     plan, progress = ticket._plan, ticket._progress
     stored = progress is not None and progress.not_stored == ""
-    return Status(plan.key, bool(plan.drop), ticket._after_hit, stored)
+    return Status(
+        plan.key,
+        bool(plan.drop),
+        ticket._after_hit,
+        stored,
+        progress.passed_over if progress else "",
+    )
 
 
 def checked(ticket: Ticket) -> Ticket:

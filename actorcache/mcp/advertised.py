@@ -53,7 +53,7 @@ class Advertised:
         origin = varied(origin, rpc.method)  # A tool may have a method's name.
         # Without the mark, what is private to a caller with no credentials would have this key.
         shared, anyone = self._rules[rpc.method, "shared"], varied(origin, "public")
-        rpc.public = Call(shared, rpc.extras, anyone, Join.RUN, tentative=True)
+        rpc.public = Call(shared, rpc.extras, anyone, Join.RUN, tentative=True, max_age=rpc.max_age)
         found = None
         if rpc.stranger or not shared.plan(rpc.extras, anyone, shared.key(rpc.extras, anyone)).key:
             pass
@@ -62,7 +62,7 @@ class Advertised:
         elif isinstance(found := await begin(engine, rpc.public), Ticket):
             await finish(engine, found, NeverRan())
         if not isinstance(found, Hit):
-            own = Call(rule, rpc.extras, origin, join, refresh, tentative=True)
+            own = Call(rule, rpc.extras, origin, join, refresh, tentative=True, max_age=rpc.max_age)
             if isinstance(found := await begin(engine, own), Ticket):
                 return found
         left = max(0, int(wire.about(found.result).ttlMs - found.age * 1000))

@@ -15,6 +15,7 @@ from actorcache.mcp.rpc import INPUT_METHODS, Rpc
 from actorcache.mcp.upstream import Upstream
 
 NOBODY_TO_ASK = "actorcache made this request by itself, so there is nobody to ask"
+_NEW_ROOTS = "notifications/roots/list_changed"
 T = TypeVar("T", covariant=True)
 
 
@@ -46,6 +47,11 @@ class ServerSide(Protocol[T]):
         """The open requests that a question from the server may belong to."""
 
 
+def flushes(message: wire.Message) -> bool:
+    """Whether `from_client` may empty the cache for this message."""
+    return type(message) is wire.Garbled or message.method in ("tools/call", _NEW_ROOTS)
+
+
 async def from_client(upstream: Upstream, side: ClientSide, message: wire.Message) -> bool:
     """Returns whether the server needs this message."""
     if not message.method:
@@ -53,7 +59,7 @@ async def from_client(upstream: Upstream, side: ClientSide, message: wire.Messag
     elif message.method == "notifications/cancelled":
         id = (wire.fields(message.params) or {}).get("requestId")
         return await side.cancel(wire.id_key(Raw(wire.encode(id))))
-    elif message.method == "notifications/roots/list_changed":
+    elif message.method == _NEW_ROOTS:
         await upstream.forget_all()
     else:
         if (rpc := upstream.read(message, alone=False)) is not None:

@@ -1,5 +1,6 @@
 """A client's request, read as far as the cache needs, and the names that MCP gives its parts."""
 
+from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 USER_KEYS = ("user", "openai/subject", "openai/organization")
 NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
 ONE_OFF = ("inputResponses", "requestState", "task")
+OWN_ID = "actorcache-"  # The id of a request that the cache makes by itself starts so.
+HEADER_MISMATCH = -32020
 INPUT_METHODS = ("sampling/createMessage", "elicitation/create")
 TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
 # The methods whose results say for how long they may be reused.
@@ -39,7 +42,9 @@ class Rpc(Struct, eq=False):
     readable: bool = True
     refresh: bool = False
     no_store: bool = False
+    max_age: float = inf
     stranger: bool = False
+    credentials: bytes = b""  # Of its caller, when it was looked up.
     ticket: Ticket | None = None
     may_be_stale: bool = True
     runner: Runner | None = None  # How the transport makes a prefetch as this request's caller.

@@ -18,6 +18,7 @@ from actorcache.engine import (
     Failed,
     Hit,
     Join,
+    NeverRan,
     Refused,
     Unfit,
     begin,
@@ -32,7 +33,15 @@ from actorcache.mcp.callers import varied
 from actorcache.mcp.catalog import MAX_TOOLS, Catalog
 from actorcache.mcp.guards import Guards
 from actorcache.mcp.recent import Recent
-from actorcache.mcp.rpc import ADVERTISED, ONE_OFF, REFRESH, TASK_METHODS, Rpc, read
+from actorcache.mcp.rpc import (
+    ADVERTISED,
+    HEADER_MISMATCH,
+    ONE_OFF,
+    REFRESH,
+    TASK_METHODS,
+    Rpc,
+    read,
+)
 from actorcache.mcp.tasks import Tasks
 from actorcache.profiles import profile_for
 from actorcache.rules.errors import REFUSAL_CODES, sounds_like_refusal, sounds_like_throttling
@@ -40,7 +49,7 @@ from actorcache.rules.keys import encode
 from actorcache.rules.results import Outcome, outcome
 from actorcache.rules.rule import Rule
 from actorcache.rules.rulebook import Rules
-from actorcache.rules.selection import exactly, select
+from actorcache.rules.selection import Drop, exactly, select
 from actorcache.storage.usage import Usage
 
 
@@ -92,15 +101,27 @@ class Upstream:
         return read(message, self._catalog.generation, alone) if self.active else None
 
     def needs_tools(self, rpc: Rpc, origin: Origin) -> bool:
-        catalog = self._catalog
-        if rpc.tool in catalog.current or rpc.method != "tools/call" or not rpc.readable:
+        if rpc.method != "tools/call" or not rpc.readable:
             return False
-        return (
-            self.engine.has_storage
-            or self._observing
-            or rpc.tool in catalog.unconfirmed
-            or self.engine.rules.needs_hint(rpc.tool)
-        ) and self.engine.clock() >= self._listed.get(origin.credentials, 0)
+        catalog = self._catalog
+        # The list also shows whether the server accepts a stranger, before their write counts.
+        if not (rpc.stranger and self.is_write(rpc, origin)) and (
+            rpc.tool in catalog.view(origin.credentials)
+            or not (
+                self.engine.has_storage
+                or self._observing
+                or rpc.tool in catalog.unconfirmed
+                or self.engine.rules.needs_hint(rpc.tool)
+            )
+        ):
+            return False
+        return self.engine.clock() >= self._listed.get(origin.credentials, 0)
+
+    def is_write(self, rpc: Rpc, origin: Origin) -> bool:
+        if not rpc.readable or rpc.method != "tools/call":
+            return not rpc.readable
+        rule, _ = self._rule_for(rpc, origin)
+        return rule.may_write and not rule.key(rpc.arguments, origin)
 
     async def list_tools(
         self, cause: Rpc, origin: Origin, send: Callable[[Rpc], Awaitable[Raw | None]]
@@ -110,7 +131,9 @@ class Upstream:
 
         async def ask(params: dict[str, Any]) -> dict[str, Any]:
             nonlocal again
-            page = await send(Rpc("tools/list", "", {}, cause.meta, params, generation))
+            rpc = Rpc("tools/list", "", {}, cause.meta, params, generation)
+            rpc.credentials = origin.credentials
+            page = await send(rpc)
             again = again if page else paging.LIST_TIMEOUT  # The server may be back by then.
             return (wire.fields(page) if page else None) or {}
 
@@ -122,6 +145,7 @@ class Upstream:
 
     async def look_up(self, rpc: Rpc, origin: Origin, join: Join = Join.WAIT) -> Hit | None:
         """A hit's result is JSON. Without one, relay the request. This may raise `WouldWait`."""
+        rpc.credentials = origin.credentials
         refresh = rpc.refresh = rpc.refresh or rpc.meta.get(REFRESH) is True
         one_off = rpc.no_store or self._observing or not rpc.extras.keys().isdisjoint(ONE_OFF)
         if not rpc.readable:
@@ -137,6 +161,7 @@ class Upstream:
                 refresh,
                 bypass,
                 rpc.stranger,
+                max_age=rpc.max_age,
                 runner=rpc.runner,
                 prefetch=rpc.prefetch,
             )
@@ -160,9 +185,9 @@ class Upstream:
     def _rule_for(self, rpc: Rpc, origin: Origin) -> tuple[Rule, Origin]:
         """A tool's rule, and its caller with all else that the answer depends on."""
         catalog = self._catalog
-        definition = catalog.current.get(rpc.tool)
+        definition = catalog.view(origin.credentials).get(rpc.tool)
         rule = self.engine.rules[rpc.tool, definition and definition.read_only]
-        if definition is None and rule.keys and len(catalog.unseen) < MAX_TOOLS:
+        if rpc.tool not in catalog.current and rule.keys and len(catalog.unseen) < MAX_TOOLS:
             catalog.unseen.add(rpc.tool)
         if self.engine.has_storage:  # No notification tells of a change between two runs.
             origin = varied(origin, encode((definition and definition.digest, self._server)))
@@ -202,7 +227,7 @@ class Upstream:
         if type(response) is wire.Garbled:  # It may well be a success.
             await self.keep_out(rpc, "unreadable")
         if not (result := response.result):
-            return await self.ended(rpc, _error_ending(response.error))
+            return await self._failed(rpc, wire.fields(response.error) or {})
         about, stale = wire.about(result), None
         if (ticket := rpc.ticket) is not None:
             ending = advertised.ending(rpc, result, about) if rpc.public else Answered(result)
@@ -225,19 +250,43 @@ class Upstream:
             await self._tasks.reported(result)
         return stale
 
+    async def _failed(self, rpc: Rpc, error: dict[str, Any]) -> Hit | None:
+        code, text = error.get("code"), str(error.get("message"))
+        refused = code in REFUSAL_CODES or sounds_like_refusal(text)
+        throttled = code == 429 or sounds_like_throttling(text)
+        if code == HEADER_MISMATCH:
+            await self.list_is_wrong()
+        # An error is a task's own result, unless it only says that this caller may not ask now.
+        if rpc.method == "tasks/result" and not (throttled or sounds_like_refusal(text)):
+            await self._tasks.ended(rpc.extras.get("taskId"))
+        return await self.ended(rpc, Refused() if refused else Failed(throttled=throttled))
+
+    async def list_is_wrong(self) -> None:
+        """The server has refused a call's headers. The client will list the tools to mend them."""
+        await self._drop_tools(["tools/list"])
+
+    async def forbids_storing(self, rpc: Rpc) -> None:
+        """The response's `Cache-Control` has `no-store`."""
+        if rpc.ticket is not None and status(rpc.ticket).key and rpc.method == "tools/call":
+            self.engine.warn("not stored: the server's answer says `Cache-Control: no-store`")
+        await self.keep_out(rpc, "no-store")
+
     async def ended(self, rpc: Rpc, ending: Ending) -> Hit | None:
         """A request ends with no result. If a write's comes after all, still report it."""
         stale = None
         if (ticket := rpc.ticket) is not None:
             rpc.ticket = None if status(ticket).key else ticket
             stale = await finish(self.engine, ticket, ending, stale=rpc.may_be_stale)
-        if isinstance(ending, Failed | Refused):
-            if rpc.method in ADVERTISED and "cursor" in rpc.extras:
-                # The client starts over, and a stored page would give it the same dead cursor.
-                await self._drop_tools([rpc.method])
-            elif rpc.method == "tasks/result":
-                await self._tasks.ended(rpc.extras.get("taskId"))
+        is_page = rpc.method in ADVERTISED and "cursor" in rpc.extras
+        if is_page and isinstance(ending, Failed | Refused):
+            # The client starts over, and a stored page would give it the same dead cursor.
+            await self._drop_tools([rpc.method])
         return stale
+
+    async def unreached(self, rpc: Rpc) -> Hit | None:
+        """The server never got a request. A write has changed nothing; a read may go stale."""
+        writes = rpc.ticket is not None and status(rpc.ticket).writes
+        return await self.ended(rpc, NeverRan() if writes else Failed())
 
     async def keep_out(self, rpc: Rpc, reason: str, *, supersedes: bool = True) -> None:
         """A read's answer can't be read, or depends on more than its key: don't keep or share."""
@@ -249,12 +298,21 @@ class Upstream:
             return
         drop = advertised.outdated_by(message)
         if message.method == "notifications/tools/list_changed":
-            self._listed.clear()
-            drop |= exactly("tool", self._catalog.doubt())
+            drop |= self._doubt_the_tools()
         elif message.method.startswith("notifications/tasks"):
             await self._tasks.reported(message.params)
         if drop:
             await invalidate(self.engine, drop)
+
+    async def new_session(self, result: Raw) -> None:
+        """The server may have restarted, and no notification of a change has come."""
+        await self._is_another(wire.about(result).server or self._server)
+        if drop := self._doubt_the_tools():
+            await invalidate(self.engine, drop)
+
+    def _doubt_the_tools(self) -> Drop:
+        self._listed.clear()
+        return exactly("tool", self._catalog.doubt())
 
     async def _is_another(self, server: Any) -> bool:
         """Take note of the server's name and version. Another server gets no old answers."""
@@ -285,7 +343,9 @@ class Upstream:
     async def _listed_tools(self, rpc: Rpc, page: dict[str, Any]) -> None:
         # A page that was asked for before a change was announced may be from before it.
         if rpc.generation == self._catalog.generation and isinstance(page.get("tools"), list):
-            changed = self._catalog.learn(page["tools"])
+            changed = self._catalog.learn(page["tools"], rpc.credentials)
+            if changed:  # Other callers may have to list again.
+                self._listed.clear()
             if changed and rpc.ticket is None:  # This page did not replace the stored one.
                 changed.append("tools/list")
             await self._drop_tools(changed)
@@ -298,10 +358,3 @@ class Upstream:
     async def _drop_tools(self, names: list[str]) -> None:
         if names:
             await invalidate(self.engine, exactly("tool", names))
-
-
-def _error_ending(data: Raw) -> Ending:
-    error = wire.fields(data) or {}
-    if error.get("code") in REFUSAL_CODES or sounds_like_refusal(text := str(error.get("message"))):
-        return Refused()
-    return Failed(throttled=error.get("code") == 429 or sounds_like_throttling(text))

@@ -16,10 +16,10 @@ class StorageError(OSError):
     """The storage has not confirmed what was asked of it."""
 
 
-async def clear(backend: Backend, drop: Drop) -> int:
-    """Invalidate in every realm, as a worker would. Returns how many records went."""
+async def clear(backend: Backend, drop: Drop, realm: str | None = None) -> int:
+    """Invalidate in one realm or in all, as a worker would. Returns how many records went."""
     async with backend.connect() as connection:
-        return await _change(connection, [Event("", "", drop).change()], None)
+        return await _change(connection, [Event("", "", drop).change()], realm)
 
 
 async def erase(backend: Backend, person: Person, realm: str | None = None) -> int:

@@ -166,6 +166,9 @@ class _File:
                 time.sleep(BUSY_TIMEOUT / 40)
         for pragma in "foreign_keys = ON", "journal_size_limit = 16777216", "synchronous = FULL":
             self.run(f"PRAGMA {pragma}")
+        self.run(
+            "PRAGMA fullfsync = ON"
+        )  # On macOS, a plain fsync leaves data in the disk's cache.
 
     def must_reopen(self) -> bool:
         """Workers on a file that was deleted would not hear of those on the new one."""

@@ -28,7 +28,10 @@ CONFIG = {
 
 
 class Handler(BaseHTTPRequestHandler):
-    """A tool answers "NAME run N". `server.script` has functions that take the next requests."""
+    """A tool answers "NAME run N". `server.script` has functions that take the next requests.
+
+    `server.gate` sees every request first, and returns True if it has answered.
+    """
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -39,7 +42,11 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ValueError, TypeError):
             self.message = dict(json.loads(self.body))
         self.server.received.append((self.path, self.headers, self.body))
-        if self.message.get("method") == "tools/list":
+        if self.path.startswith("/.well-known/"):
+            self.reply(self.server.metadata, 200 if self.server.metadata else 404)
+        elif self.server.gate and self.server.gate(self):
+            pass
+        elif self.message.get("method") == "tools/list":
             tools = [describe("read", True), describe("write", False)]
             self.reply(message(id=self.message["id"], result={"tools": tools}))
         elif self.server.script:
@@ -125,6 +132,7 @@ def _server():
 @pytest.fixture
 def server(_server):
     _server.script, _server.received, _server.runs = deque(), [], Counter()
+    _server.metadata = _server.gate = None
     return _server
 
 

@@ -61,7 +61,7 @@ async def client(server, anyio_backend):
     engine = Engine(upstream.one_server(Config(**CONFIG)))
     application = app.App(upstream.Upstream(engine), server.url, local=True)
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(application.server.transport)
+        stack.push_async_callback(application.server.pool.close)
         await stack.enter_async_context(engine.running())
         yield Client(application)
         assert (application.server.buffered, application.server.open) == (0, {})

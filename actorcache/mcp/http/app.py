@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
+from math import inf
 from os import urandom
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
@@ -12,23 +13,30 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Raw
 
+from actorcache.caller import Origin
 from actorcache.engine import CannotPrefetch, Hit, Join, Prefetch, WouldWait, status
 from actorcache.extras import MissingExtra
 from actorcache.mcp import dispatch, wire
 from actorcache.mcp.callers import Headers
 from actorcache.mcp.culprits import Culprits
+from actorcache.mcp.http import sign_in
 from actorcache.mcp.http.exchange import MAX_BUFFERED, Exchange
 from actorcache.mcp.http.ledger import Ledger
-from actorcache.mcp.http.reply import SMALL, Send, refuse, respond
+from actorcache.mcp.http.reply import SMALL, Send, Stalled, impatient, refuse, respond
+from actorcache.mcp.http.semantics import max_age
 from actorcache.mcp.http.server import Server
-from actorcache.mcp.rpc import Rpc
+from actorcache.mcp.rpc import OWN_ID, Rpc
 from actorcache.mcp.upstream import Upstream
 
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
+Handler: TypeAlias = Callable[[Scope, bytes, Receive, Send], Awaitable[None]]
 
 MAX_OPEN = 10_000  # Requests that wait for the server.
 MAX_BATCH = 1000
+VERDICT_TIMEOUT = (
+    5.0  # For the server to refuse a stranger who has left. After it, it may not have.
+)
 
 
 class App:
@@ -37,6 +45,7 @@ class App:
         self._engine, self._upstream = upstream.engine, upstream
         self.server = Server(url, self._upstream)
         self._culprits = Culprits(self.server.callers)
+        self._sign_in = sign_in.SignIn(self.server)
         self._path = self.server.url.path.rstrip("/")
         self._local = local
         self._open = self._buffered = 0
@@ -50,16 +59,28 @@ class App:
         for scope in self._endless:
             scope.cancel()
 
+    @property
+    def idle_timeout(self) -> float:
+        return self._engine.config.idle_timeout
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
-        path = scope["path"].rstrip("/")
-        foreign = self._local and not _is_local(scope["headers"])
+        if scope["type"] == "http":
+            try:
+                await self._route(scope, receive, impatient(send, self.idle_timeout))
+            except* Stalled:  # Its connection ends, since its response has not.
+                self._engine.warn("a client has stalled for idle_timeout, and is disconnected")
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, allowed = scope["path"].rstrip("/"), self._engine.config.allowed_origins
+        foreign = self._local and not _is_local(scope["headers"], allowed)
         if path == self._path and not foreign:
-            return await self._receive(scope, receive, send)
-        await _skip_body(receive)
+            return await self._receive(scope, receive, send, self._request)
+        if sign_in.is_route(path) and not foreign:
+            return await self._receive(scope, receive, send, self._pass)
+        await self._skip_body(receive)
         if foreign:
-            await refuse(send, 403, "Host and Origin must name this machine")
+            why = "Host and Origin must name this machine, or Origin be in allowed_origins"
+            await refuse(send, 403, why)
         elif path == "/health":
             await respond(send, 200, [(b"content-type", b"application/json")], b'{"status":"ok"}')
         elif path == "/metrics":
@@ -79,11 +100,24 @@ class App:
         kind = b"text/plain; version=0.0.4; charset=utf-8"
         await respond(send, 200, [(b"content-type", kind)], body)
 
-    async def _receive(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _next(self, receive: Receive) -> dict[str, Any]:
+        with anyio.move_on_after(self.idle_timeout):
+            return await receive()
+        raise Stalled
+
+    async def _skip_body(self, receive: Receive) -> None:
+        """hypercorn hangs if a response ends while much of its request is unread."""
+        while (await self._next(receive)).get("more_body"):
+            pass
+
+    async def _pass(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        await self._sign_in.relay(scope, body, send)
+
+    async def _receive(self, scope: Scope, receive: Receive, send: Send, handle: Handler) -> None:
         parts, size = [], 0
         try:
             while True:
-                message = await receive()
+                message = await self._next(receive)
                 if message["type"] != "http.request":
                     return
                 parts.append(part := message.get("body", b""))
@@ -94,12 +128,12 @@ class App:
                 if not message.get("more_body"):
                     body = b"".join(parts)
                     parts.clear()
-                    return await self._request(scope, body, receive, send)
+                    return await handle(scope, body, receive, send)
         finally:
             self._buffered -= size
         parts.clear()
         if message.get("more_body"):
-            await _skip_body(receive)
+            await self._skip_body(receive)
         if size > wire.MAX_MESSAGE:
             await refuse(send, 413, wire.TOO_LARGE)
         else:
@@ -118,12 +152,13 @@ class App:
         ledger.id = request.id if request else None
         if rpc is not None:
             control = seen.headers.get("cache-control", "").lower()
-            rpc.refresh = "no-cache" in control or "max-age=0" in control
+            rpc.refresh = "no-cache" in control or max_age(control) == 0
+            rpc.max_age = max_age(control)
             rpc.no_store = "no-store" in control
             rpc.stranger = self.server.admissions.is_stranger(origin)
             if self._engine.rules.has_forecasts:
                 rpc.runner = partial(self._runner, scope, rpc)
-            if not upstream.needs_tools(rpc, origin):
+            if not (upstream.needs_tools(rpc, origin) or self._is_deferred(rpc, origin)):
                 with suppress(WouldWait):  # It waits below, where a disconnect can end that.
                     if (hit := await upstream.look_up(rpc, origin, Join.REPORT)) is not None:
                         return await self._hit(exchange, scope, rpc, hit)
@@ -137,14 +172,30 @@ class App:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_cancel_on_disconnect, receive, exchange, tasks.cancel_scope)
                 if request is None:
-                    for message in wire.each(parsed):
-                        await dispatch.from_client(upstream, ledger, message)
+                    await self._dispatch(ledger, wire.each(parsed))
                 if rpc is None or not await self._look_up(exchange, scope, rpc):
                     await self._forward(exchange, scope, body, endless=bool(endless))
                 tasks.cancel_scope.cancel()
         finally:
             self._open -= 1
             await ledger.abandon()
+        if exchange.status == 401:
+            self._engine.in_background(partial(self._sign_in.check, seen.headers.get("host", "")))
+
+    def _is_deferred(self, rpc: Rpc, origin: Origin) -> bool:
+        """Or anyone who can reach the proxy could empty the cache, and keep it empty."""
+        return rpc.stranger and self._upstream.is_write(rpc, origin)
+
+    async def _dispatch(self, ledger: Ledger, messages: list[wire.Message]) -> None:
+        async def each() -> None:
+            for message in messages:
+                await dispatch.from_client(self._upstream, ledger, message)
+
+        if self.server.admissions.is_stranger(ledger.origin) and any(
+            map(dispatch.flushes, messages)
+        ):
+            return ledger.defer(each)
+        await each()
 
     async def _look_up(self, exchange: Exchange, scope: Scope, rpc: Rpc) -> bool:
         """Wait for the tools' list or an equal read, if need be. Returns whether that answered."""
@@ -152,12 +203,19 @@ class App:
         if rpc.ticket is None:
             if upstream.needs_tools(rpc, origin):
                 await self._list_tools(exchange, scope, rpc)
+            if self._is_deferred(rpc, origin) and self.server.admissions.is_stranger(origin):
+                exchange.ledger.defer(partial(upstream.look_up, rpc, origin))
+                return False
             if (hit := await upstream.look_up(rpc, origin)) is not None:
                 exchange.ledger.open.clear()
                 await self._hit(exchange, scope, rpc, hit)
                 return True
         if rpc.ticket is not None and status(rpc.ticket).key:
-            exchange.forwarded = b"request" if rpc.refresh else b"miss"
+            found = status(rpc.ticket).passed_over
+            is_asked = rpc.refresh or (found == "fresh" and rpc.max_age < inf)
+            exchange.forwarded = (
+                b"request" if is_asked else b"stale" if found == "stale" else b"miss"
+            )
             if rpc.method == "tools/call":
                 self._culprits.missed(rpc.tool, rpc.arguments, rpc.meta, exchange.ledger.seen)
         return False
@@ -220,7 +278,7 @@ class App:
                 for name, value in headers
                 if not name.startswith((b"mcp-name", b"mcp-param-"))
             ]
-        id = f"actorcache-{urandom(8).hex()}"
+        id = f"{OWN_ID}{urandom(8).hex()}"
         ledger = Ledger(self.server, cause.ledger.seen, cause.ledger.origin)
         exchange = Exchange(ledger, _discard)
         ledger.open[id], exchange.own = rpc, True
@@ -234,12 +292,6 @@ class App:
         return ledger.result
 
 
-async def _skip_body(receive: Receive) -> None:
-    """hypercorn hangs if a response ends while much of its request is unread."""
-    while (await receive()).get("more_body"):
-        pass
-
-
 async def _discard(_: dict[str, Any]) -> None:
     pass
 
@@ -248,6 +300,9 @@ async def _cancel_on_disconnect(
     receive: Receive, exchange: Exchange, scope: anyio.CancelScope
 ) -> None:
     await receive()  # The body has been read, so only the end can come.
+    if (judged := exchange.ledger.judged) is not None:
+        with anyio.move_on_after(VERDICT_TIMEOUT):
+            await judged.wait()
     if not exchange.reply.finished:  # hypercorn reports the end from inside the last send.
         scope.cancel()
 
@@ -266,10 +321,12 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _is_local(headers: Headers) -> bool:
+def _is_local(headers: Headers, allowed: tuple[str, ...]) -> bool:
     """A web page can reach loopback under a name of its own; its headers give that away."""
     for name, value in headers:
         if name in (b"host", b"origin") and (name, value) not in _known_local:
+            if name == b"origin" and value.decode("latin-1") in (o.rstrip("/") for o in allowed):
+                continue
             try:
                 host = urlsplit(("//" if name == b"host" else "") + value.decode()).hostname
             except ValueError:

@@ -2,18 +2,23 @@
 
 from collections.abc import AsyncIterator
 
-import anyio
 import httpx2
 
-from actorcache.engine import Ending, Failed, Hit, NeverRan, Refused, Unknown
+from actorcache.engine import Hit, NeverRan, Unknown
 from actorcache.log import log
 from actorcache.mcp import dispatch, wire
 from actorcache.mcp.callers import SESSION, Headers
 from actorcache.mcp.http.ledger import Ledger
 from actorcache.mcp.http.reply import JSON, SMALL, Reply, Send, refuse, respond
-from actorcache.mcp.http.server import end_to_end
+from actorcache.mcp.http.semantics import (
+    UNREACHED,
+    ending_for,
+    forbids_storing,
+    kind_of,
+    other_spelling,
+)
+from actorcache.mcp.http.server import VIA, end_to_end
 from actorcache.mcp.http.sse import Events
-from actorcache.rules.errors import NO_ANSWER_STATUSES
 
 MAX_BUFFERED = 2 * wire.MAX_MESSAGE  # Bytes of all requests together; and as many of responses.
 
@@ -24,12 +29,13 @@ class Exchange:
         self.forwarded = b"bypass"
         self.own = False  # The cache's own request, whose stream no client reads.
         self._held = 0
-        self._streaming = False
+        self.status = 0  # Of the server's response.
+        self._events: Events | None = None  # If that is a stream.
 
     async def answer(self, hit: Hit) -> None:
         assert self.ledger.id is not None
         state = b"actorcache; hit; detail=stale" if hit.stale else b"actorcache; hit"
-        headers = [JSON, (b"cache-status", state), (b"age", b"%d" % max(hit.age, 0))]
+        headers = [JSON, VIA, (b"cache-status", state), (b"age", b"%d" % max(hit.age, 0))]
         if self.ledger.session:
             headers.append(
                 (SESSION.encode(), self.ledger.session.encode("latin-1").partition(b"\n")[0])
@@ -44,17 +50,16 @@ class Exchange:
 
     async def run(self, method: str, query: bytes, headers: Headers, body: bytes) -> None:
         server = self.server
-        request = server.request(method, query, headers, body)
         peers = server.open.setdefault(self.ledger.seen.user, set())
         peers.add(self.ledger)
         try:
-            response = await server.transport.handle_async_request(request)
-            try:
-                server.is_down = False
-                await self._relay(response, method)
-            finally:
-                with anyio.move_on_after(1, shield=True):
-                    await response.aclose()
+            for may_follow in True, False:
+                url = server.url
+                async with server.pool.send(server.request(method, query, headers, body)) as answer:
+                    server.is_down = False
+                    if not (may_follow and (moved := other_spelling(url, answer))):
+                        return await self._relay(answer, method)
+                    server.url = moved
         except httpx2.LocalProtocolError:
             await self.turn_away(400, "a header or the query string is not valid HTTP")
         except httpx2.TransportError as error:
@@ -84,7 +89,16 @@ class Exchange:
             [(name.lower(), value) for name, value in response.headers.raw], b"date", b"server"
         )
         self.reply.headers.append((b"cache-status", b"actorcache; fwd=" + self.forwarded))
-        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        self.reply.headers.append(VIA)
+        kind, upstream = kind_of(response), self.server.upstream
+        self.status = status
+        if status < 300:
+            await self.ledger.judge(taken=True)
+        rpcs = [*filter(None, self.ledger.open.values())]
+        if status == 400 and any(rpc.method == "tools/call" and not rpc.stranger for rpc in rpcs):
+            await upstream.list_is_wrong()
+        for rpc in rpcs if status < 300 and forbids_storing(response) else ():
+            await upstream.forbids_storing(rpc)
         if response.headers.get("content-encoding", "identity") != "identity":
             kind = ""
         ended = SESSION in self.ledger.seen.identity and (
@@ -92,10 +106,10 @@ class Exchange:
         )
         if status in (401, 403) or ended:
             await self.server.revoke(self.ledger.origin)
-        if status >= 300 and (stale := await self.ledger.end_all(_ending(status))):
+        if status >= 300 and (stale := await self.ledger.end_all(ending_for(status))):
             return await self.answer(stale)
-        for rpc in self.ledger.open.values():
-            if rpc is not None and rpc.method == "initialize":
+        for rpc in filter(None, self.ledger.open.values()):
+            if rpc.method == "initialize":
                 session = response.headers.get(SESSION, "")
                 self.server.callers.session_has(session, "client", rpc.extras.get("capabilities"))
         chunks = response.aiter_raw()
@@ -130,7 +144,7 @@ class Exchange:
         await self.reply.end()
 
     async def _stream(self, status: int, chunks: AsyncIterator[bytes]) -> None:
-        events, self._streaming = Events(), True
+        events = self._events = Events()
         await self.reply.write(status, b"")
         async for chunk in chunks:
             events.limit = wire.MAX_MESSAGE if self._hold(events.held + len(chunk)) else SMALL
@@ -161,17 +175,18 @@ class Exchange:
         return stale
 
     async def _broke(self, error: httpx2.TransportError) -> None:
-        unreached = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+        unreached = isinstance(error, UNREACHED)
         text = "can't be reached" if unreached else "broke the connection"
         if not self.server.is_down:
             self.server.is_down = True
             log("warning", f"the upstream {text}", error=type(error).__name__)
-        due = bool(self.ledger.open)
-        stale = await self.ledger.end_all(Failed() if unreached else Unknown())
+        # A client that has had an event's id asks for the rest, and an error would stop that.
+        due = bool(self.ledger.open) and not (self._events and self._events.last_id)
+        stale = await self.ledger.end_all(None if unreached else Unknown())
         refusal = wire.error(
             self.ledger.id, wire.INTERNAL_ERROR, f"actorcache: the upstream {text}"
         )
-        if self.reply.started and not self._streaming:
+        if self.reply.started and self._events is None:
             pass  # Left unfinished, it is cut off, and the client can tell.
         elif self.reply.started and stale is not None:
             await self.reply.end(self._as_event(stale))
@@ -195,9 +210,3 @@ class Exchange:
         assert self.ledger.id is not None
         lines = wire.response(self.ledger.id, hit.result).splitlines()
         return b"".join(b"data: %b\n" % line for line in lines) + b"\n"
-
-
-def _ending(status: int) -> Ending:
-    if status in NO_ANSWER_STATUSES:
-        return Unknown()
-    return Failed(throttled=status in (429, 503)) if status >= 500 or status == 429 else Refused()

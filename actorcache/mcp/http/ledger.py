@@ -1,13 +1,13 @@
 """The JSON-RPC requests in one HTTP body. Each of them is ended, whatever happens."""
 
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from hashlib import sha256
 
 import anyio
 from msgspec import Raw
 
 from actorcache.caller import Origin
-from actorcache.engine import Cancelled, Ending, Hit, Unknown, status
+from actorcache.engine import Cancelled, Ending, Failed, Hit, Unknown, status
 from actorcache.mcp import wire
 from actorcache.mcp.callers import SESSION, Headers, Seen
 from actorcache.mcp.http.server import Server
@@ -29,6 +29,21 @@ class Ledger:
         self.result: Raw | None = None
         self.question: Raw | None = None  # The id of the server's last request for input.
         self.response_headers: Headers = []
+        # What a stranger's write does to the cache. That waits until the server has taken it.
+        self.deferred: Callable[[], Awaitable[object]] | None = None
+        self.judged: anyio.Event | None = None
+
+    def defer(self, begin: Callable[[], Awaitable[object]]) -> None:
+        self.deferred, self.judged = begin, anyio.Event()
+
+    async def judge(self, *, taken: bool) -> None:
+        """The server has turned the request away, or else it may have run."""
+        begin, self.deferred = self.deferred, None
+        if begin is not None and self.judged is not None:
+            with anyio.CancelScope(shield=True):
+                if taken:
+                    await begin()
+            self.judged.set()
 
     # From the client
 
@@ -83,21 +98,25 @@ class Ledger:
         for rpc in [*filter(None, self.open.values())]:
             await self._upstream.keep_out(rpc, reason)
 
-    async def end_all(self, ending: Ending) -> Hit | None:
-        """Returns a stale answer for the body's only request, if one is allowed."""
-        stale = None
+    async def end_all(self, ending: Ending | None) -> Hit | None:
+        """Returns a stale answer for the body's only request, if one is allowed.
+
+        With no ending, the server could not be reached.
+        """
+        stale, upstream = None, self._upstream
+        await self.judge(taken=isinstance(ending, Unknown | Cancelled | Failed))
         while self.open:
             key, rpc = self.open.popitem()
             if rpc is not None:
                 rpc.may_be_stale &= self.id is not None
                 if isinstance(ending, Unknown | Cancelled):
                     self._expect_later(key, rpc)
-                stale = await self._upstream.ended(rpc, ending)
+                stale = await (upstream.ended(rpc, ending) if ending else upstream.unreached(rpc))
         return stale
 
     async def abandon(self) -> None:
         """The client has left, or the stream has ended with no answer."""
-        if self.open:
+        if self.open or self.deferred:
             with anyio.CancelScope(shield=True):
                 await self.end_all(Cancelled())
 

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeAlias
 
+import anyio
+
 from actorcache.mcp import wire
 from actorcache.mcp.callers import Headers
 
@@ -10,6 +12,23 @@ Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
 
 SMALL = 64 * 1024  # A message of this size is never turned away for the sake of others.
 JSON = (b"content-type", b"application/json")
+
+
+class Stalled(Exception):
+    """A client has stopped sending its request, or reading the response."""
+
+
+def impatient(send: Send, seconds: float) -> Send:
+    """The same `send`, which raises Stalled if the client takes nothing for so long."""
+
+    async def send_in_time(message: dict[str, Any]) -> None:
+        if not message.get("more_body"):  # Only a long response can fill the buffers.
+            return await send(message)
+        with anyio.move_on_after(seconds):
+            return await send(message)
+        raise Stalled
+
+    return send_in_time
 
 
 class Reply:

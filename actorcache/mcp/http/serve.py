@@ -1,6 +1,5 @@
 """Serve the application: with uvicorn on asyncio, where it is the faster, and hypercorn on trio."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +22,8 @@ async def serve(app: App, listener: socket.socket, loop: str, stop: anyio.Event)
         await stop.wait()
         app.drain()
 
-    async with app.server.transport:
-        await (_hypercorn if loop == "trio" else _uvicorn)(app, listener, stopping)
+    await (_hypercorn if loop == "trio" else _uvicorn)(app, listener, stopping)
+    await app.server.pool.close()
 
 
 async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
@@ -32,9 +31,29 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
     class Protocol(HttpToolsProtocol):
-        """httptools alone would collect headers without end."""
+        """httptools alone would collect headers without end, and wait for them for ever."""
 
         head = 0
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._look_again()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._timer.cancel()
+            super().connection_lost(exc)
+
+        def _look_again(self) -> None:
+            self._timer = self.loop.call_later(app.idle_timeout, self._look, self.cycle)
+
+        def _look(self, cycle: Any) -> None:
+            """End a connection that has no request, and is not idle in the ordinary way."""
+            is_served = self.cycle is not None and not self.cycle.response_complete
+            if self.transport.is_closing() or not (
+                is_served or self.timeout_keep_alive_task or cycle is not self.cycle
+            ):
+                return self.transport.abort()
+            self._look_again()
 
         def data_received(self, data: bytes) -> None:
             scope = self.scope
@@ -82,8 +101,7 @@ async def _hypercorn(app: Any, listener: socket.socket, stopping: Any) -> None:
             await send({"type": f"{(await receive())['type']}.complete"})
 
     config = hypercorn.Config()
-    config.bind = [f"fd://{os.dup(listener.fileno())}"]
-    listener.close()
+    config.bind = [f"fd://{listener.detach()}"]
     config.loglevel, config.include_server_header, config.backlog = "ERROR", False, BACKLOG
     config.keep_alive_timeout, config.keep_alive_max_requests = KEEP_ALIVE, 2**62
     config.graceful_timeout, config.h11_max_incomplete_size = DRAIN_TIMEOUT, MAX_HEAD

@@ -8,6 +8,7 @@ from actorcache.caller import Origin
 from actorcache.engine import invalidate
 from actorcache.mcp.admissions import Admissions
 from actorcache.mcp.callers import Callers, Headers
+from actorcache.mcp.http.pool import Pool
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import Rpc
 from actorcache.mcp.upstream import Upstream
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from actorcache.mcp.http.ledger import Ledger
 
 CONNECT_TIMEOUT = 3.0
+VIA = (b"via", b"1.1 actorcache")
 _MAX_CORS = 2048  # Bytes. Servers echo what a client sends.
 _HOP_BY_HOP = frozenset(
     b"""connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
@@ -30,25 +32,24 @@ class Server:
         self.upstream = upstream
         self.callers = Callers(upstream.engine.config)
         self.admissions = Admissions(upstream.engine.clock)
-        # A bare transport: a client would keep one caller's cookies for the next, follow
-        # redirects and obey proxy variables. Idle connections go before servers close them.
-        limits = httpx2.Limits(max_connections=None, keepalive_expiry=1.0)
-        self.transport = httpx2.AsyncHTTPTransport(limits=limits)
+        self.pool = Pool()
         self.open: dict[str, set[Ledger]] = {}  # By `Seen.user`.
         # Writes whose answer may still come on their session's other stream.
         self.unanswered: Recent[bytes, Rpc] = Recent()
         self.buffered = 0
         self.is_down = False
 
-    def request(self, method: str, query: bytes, headers: Headers, body: bytes) -> httpx2.Request:
+    def request(
+        self, method: str, query: bytes, headers: Headers, body: bytes, path: bytes = b""
+    ) -> httpx2.Request:
         # The query passes as it came: a URL would quote some of its bytes and refuse others.
-        target = self.url.raw_path
+        target = path or self.url.raw_path
         if query:
             target += (b"&" if b"?" in target else b"?") + query
         request = httpx2.Request(
             method,
             self.url,
-            headers=end_to_end(headers, b"host", b"accept-encoding", b"expect"),
+            headers=[*end_to_end(headers, b"host", b"accept-encoding", b"expect"), VIA],
             content=body,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT}, "target": target},
         )

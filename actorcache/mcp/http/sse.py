@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from actorcache.mcp.wire import MAX_MESSAGE
 
+MAX_ID = 4096
+
 
 class Piece(NamedTuple):
     raw: bytes
@@ -16,6 +18,9 @@ class Events:
     def __init__(self, limit: int = MAX_MESSAGE) -> None:
         self.limit = limit
         self.skipped = False  # Whether an event has passed unread, being over the limit.
+        self.last_id = b""  # Of the last whole event. A client resumes from there.
+        self.retry: float | None = None  # Seconds that the server wants it to wait first.
+        self._id = b""
         self._raw = bytearray()
         self._line = bytearray()
         self._data = bytearray()
@@ -46,6 +51,13 @@ class Events:
             pieces.append(self.rest())
         return pieces
 
+    def resumed(self) -> "Events":
+        """For the stream that goes on where this one has ended."""
+        events = Events(self.limit)
+        events.last_id = events._id = self.last_id
+        events.retry = self.retry
+        return events
+
     def rest(self) -> Piece:
         raw, self._raw = bytes(self._raw), bytearray()
         return Piece(raw)
@@ -62,7 +74,12 @@ class Events:
             self._data += b"\n"
         elif name == b"event":
             self._is_message = not line or line == b"message"
+        elif name == b"id" and len(line) <= MAX_ID and not self._overflowed:
+            self._id = bytes(line)
+        elif name == b"retry" and line.isdigit() and len(line) < 10:
+            self.retry = int(line) / 1000
         elif blank:
+            self.last_id = self._id
             whole = self._data and self._is_message and not self._overflowed
             data = bytes(memoryview(self._data)[:-1]) if whole else None
             self._data, self._is_message, self._overflowed = bytearray(), True, False

@@ -67,6 +67,16 @@ class Child:
     def _signal(self, *, kill: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
-                self.process.kill()
+                _kill_tree(self.process.pid)
             else:
                 os.killpg(self.process.pid, signal.SIGKILL if kill else signal.SIGTERM)
+
+
+def _kill_tree(pid: int) -> None:
+    """For a system that has no process groups."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for process in [*(root := psutil.Process(pid)).children(recursive=True), root]:
+            with suppress(psutil.Error):
+                process.kill()

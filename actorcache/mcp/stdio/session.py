@@ -11,13 +11,14 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from actorcache.caller import Origin
-from actorcache.engine import Cancelled, Failed, Join, Prefetch, Unknown, WouldWait
+from actorcache.engine import Cancelled, Ending, Failed, Join, Prefetch, Unknown, WouldWait
 from actorcache.log import log
 from actorcache.mcp import dispatch, wire
 from actorcache.mcp.callers import Callers
-from actorcache.mcp.rpc import Rpc
+from actorcache.mcp.rpc import OWN_ID, Rpc
 from actorcache.mcp.upstream import Upstream
 from actorcache.rules.keys import encode
 
@@ -59,7 +60,7 @@ class Session:
         self._backlog: deque[tuple[bytes, Any]] = deque()  # Behind a listing of the tools.
         self._parked = 0
         self._unparked = anyio.Event()
-        self._own = f"actorcache-{urandom(4).hex()}-"
+        self._own = f"{OWN_ID}{urandom(4).hex()}-"
         self._ids = (f"{self._own}{n}" for n in count())
         self._failure = ""  # Why the server is gone.
         self._roots_ids: deque[Hashable] = deque(maxlen=64)
@@ -67,6 +68,7 @@ class Session:
         self._roots: Any = None
         self._roots_hold_from = -inf
         self._plain = Origin()
+        self.user: str | None = None  # Who the bridge has signed in as. It may change at any time.
 
     @property
     def is_busy(self) -> bool:
@@ -156,7 +158,13 @@ class Session:
         if rpc.method == "initialize":
             self._handshake = [rpc.extras.get("protocolVersion"), rpc.extras.get("capabilities")]
             self._plain = Origin(variant=encode((self._handshake, self._roots)))
-        return self._callers.of_meta(rpc.meta, self._plain.variant) if rpc.meta else self._plain
+        origin = self._callers.of_meta(rpc.meta, self._plain.variant) if rpc.meta else self._plain
+        if self.user is None:
+            return origin
+        # An answer that users may share is not for another sign-in either: it was never accepted.
+        user = self.user.encode()
+        credentials, variant = user + origin.credentials, user + origin.variant
+        return replace(origin, user=self.user, credentials=credentials, variant=variant)
 
     async def client_responded(self, message: wire.Message) -> None:
         if (key := wire.id_key(message.id)) not in self._roots_ids:
@@ -323,24 +331,39 @@ class Session:
                     self._close(key)
             return None
         self._close(key)
+        if item.rpc and self.user and not item.rpc.credentials.startswith(self.user.encode()):
+            await self._upstream.keep_out(item.rpc, "signed in anew", supersedes=False)
         stale = item.rpc and await self._upstream.responded(item.rpc, message)
         if item.reply is not None:
             item.reply(message.result)
             return b""
         return wire.response(item.id, stale.result, b"\n") if stale else None
 
+    def rpc_of(self, id: Raw) -> Rpc | None:
+        return item.rpc if (item := self._open.get(wire.id_key(id))) else None
+
+    async def unanswered(self, id: Raw, ending: Ending | None, error: bytes) -> None:
+        """No response will come for a request. With no `ending`, the server never got it."""
+        if (key := wire.id_key(id)) in self._open:
+            await self._give_up(self._close(key), ending, error)
+
     async def _give_up_all(self) -> None:
         while self._open:
-            await self._give_up(self._close(next(iter(self._open))))
+            item = self._close(next(iter(self._open)))
+            await self._give_up(
+                item, Unknown(), _error(item.id, wire.INTERNAL_ERROR, self._failure)
+            )
 
-    async def _give_up(self, item: _Open) -> None:
-        stale = item.rpc and await self._upstream.ended(item.rpc, Unknown())
+    async def _give_up(self, item: _Open, ending: Ending | None, error: bytes) -> None:
+        stale, upstream = None, self._upstream
+        if (rpc := item.rpc) is not None:
+            stale = await (upstream.ended(rpc, ending) if ending else upstream.unreached(rpc))
         if item.reply is not None:
             item.reply(None)
-        elif stale:
+        elif stale and not item.cancelled:
             await self._to_client(wire.response(item.id, stale.result, b"\n"))
         elif not item.cancelled:
-            await self._to_client(_error(item.id, wire.INTERNAL_ERROR, self._failure))
+            await self._to_client(error)
 
 
 def _error(id: Raw, code: int, text: str) -> bytes:
