@@ -3,11 +3,13 @@
 import sys
 from collections import Counter
 
+import anyio
 from mcp.server import MCPServer
 
 from bench.listening import serve
 from bench.workload import TOOL, text
 
+LATENCY = 0.1
 server = MCPServer("bench", log_level="WARNING")
 runs: Counter[str] = Counter()
 
@@ -15,6 +17,8 @@ runs: Counter[str] = Counter()
 # Async, and without a second, structured copy of the text: the SDK at its fastest.
 @server.tool(name=TOOL, structured_output=False)
 async def search(query: str) -> str:
+    if "--remote" in sys.argv:
+        await anyio.sleep(LATENCY)
     runs[query] += 1
     return text(f"{query}, run {runs[query]}")
 

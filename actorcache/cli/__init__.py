@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from actorcache.cli import advise, call, catalog, check, clear, proxy, stats
+from actorcache.cli import advise, call, catalog, check, clear, proxy, remote, stats, wrap
 
 app = typer.Typer(
     help="A cache for AI agents' tool calls that knows about writes.",
@@ -19,6 +19,10 @@ app.command(options_metavar="[OPTIONS] -- COMMAND...")(proxy.proxy)
 app.command(epilog="End with the server's command: -- COMMAND...")(call.call)
 app.command(options_metavar="[OPTIONS] -- COMMAND...")(catalog.catalog)
 app.command(epilog="To check it against a server, end with: -- COMMAND...")(check.check)
+app.command(epilog="End with the proxy's options, if not just --auto: -- OPTIONS...")(wrap.wrap)
+app.command()(wrap.unwrap)
+app.command()(remote.sign_in)
+app.command()(remote.sign_out)
 app.command()(stats.stats)
 app.command()(clear.clear)
 app.command()(clear.erase)

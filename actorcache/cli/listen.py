@@ -4,10 +4,10 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import anyio
 
+from actorcache.cli.remote import checked
 from actorcache.cli.running import Reload, run
 from actorcache.cli.terminal import fail, say
 from actorcache.control.server import offered
@@ -25,7 +25,7 @@ def over_http(
             from actorcache.mcp.http.serve import BACKLOG, serve
     except MissingExtra as error:
         fail(str(error))
-    path, (upstream, reload), stop = _path(url), make_upstream(), anyio.Event()
+    path, (upstream, reload), stop = checked(url), make_upstream(), anyio.Event()
     listener = _bind(listen, BACKLOG)
     host, port = listener.getsockname()[:2]
     _allow_many_connections()
@@ -37,21 +37,6 @@ def over_http(
             await serve(app, listener, loop, stop)
 
     run(main, loop, stop.set, reload)
-
-
-def _path(url: str) -> str:
-    import httpx2
-
-    try:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("write it as http://host:port/path")
-        httpx2.URL(url)
-    except (ValueError, httpx2.InvalidURL) as error:
-        fail(f"--url is not a server's URL: {error}")
-    if parts.username is not None:
-        fail("--url must not hold a user or a password; each client sends its own Authorization")
-    return parts.path or "/"
 
 
 def _bind(listen: str, backlog: int) -> socket.socket:

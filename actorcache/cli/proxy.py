@@ -1,10 +1,11 @@
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from actorcache.cli import options
-from actorcache.cli.terminal import fail, say
+from actorcache.cli import options, remote
+from actorcache.cli.terminal import fail
 
 if TYPE_CHECKING:
     from actorcache.cli.running import Reload
@@ -26,9 +27,21 @@ def proxy(
     ] = None,
     listen: Annotated[
         str | None,
-        typer.Option(metavar="[HOST:]PORT", help="Where to serve --url. No host means loopback."),
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve --url here, not on stdio. No host means loopback."
+        ),
     ] = None,
     auto: options.Auto = False,
+    header: remote.Headers = None,
+    header_env: remote.HeaderVariables = None,
+    client_id: remote.ClientId = None,
+    callback_port: remote.CallbackPort = 0,
+    find_in: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="Look here for the command, after the PATH."),
+    ] = None,
+    # `wrap` leaves a note here of what `unwrap` could not otherwise restore.
+    was: Annotated[str, typer.Option(hidden=True)] = "",
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
 
@@ -38,10 +51,17 @@ def proxy(
         upstream = options.upstream(options.load(config, *flags), server, observe, auto, reloads)
         return upstream, None if config is None else options.reloader(upstream, config, *flags)
 
+    if (header or header_env or client_id) and (url is None or listen is not None):
+        fail("--header and --client-id are for --url with no --listen")
     if url is None and listen is None:
+        if find_in is not None:  # A launcher such as npx needs its neighbours too.
+            os.environ["PATH"] = os.pathsep.join([*filter(None, os.get_exec_path()), find_in])
         _over_stdio(context.obj, make_upstream, loop)
-    elif url is None or listen is None or context.obj:
-        fail("give either '-- COMMAND', or both --url URL and --listen [HOST:]PORT")
+    elif url is None or context.obj:
+        fail("give either '-- COMMAND' or --url URL; only --url can have --listen")
+    elif listen is None:
+        connection = remote.connect(url, header, header_env, client_id, callback_port)
+        remote.over_bridge(url, connection, make_upstream, loop)
     elif auto:
         fail("--auto follows one conversation, so it can't serve --listen; use --read-only")
     else:
@@ -55,20 +75,13 @@ def _over_stdio(
 ) -> None:
     # The server starts while we import the rest.
     with options.start(command) as child:
-        from actorcache.cli.running import run
-        from actorcache.control import totals
-        from actorcache.control.server import label, offered
+        from actorcache.cli.running import run, serving
         from actorcache.mcp.stdio.proxy import relay
 
         upstream, reload = make_upstream()
 
         async def main() -> None:
-            engine = upstream.engine
-            async with (
-                engine.running(),
-                totals.kept(engine, upstream.usage, lambda: upstream.named(label(command))),
-                offered(engine, command, say),
-            ):
+            async with serving(upstream, command):
                 await relay(upstream, child)
 
         run(main, loop, reload=reload)

@@ -2,16 +2,32 @@
 
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TypeAlias
 
 import anyio
 
-from actorcache.cli.terminal import fail
+from actorcache.cli.terminal import fail, say
+from actorcache.control import totals
+from actorcache.control.server import label, offered
 from actorcache.mcp.stdio.client import RequestFailed
 from actorcache.mcp.stdio.proxy import ServerEnded
+from actorcache.mcp.upstream import Upstream
 
 Reload: TypeAlias = Callable[[], Awaitable[None]] | None
+
+
+@asynccontextmanager
+async def serving(upstream: Upstream, server: list[str] | str) -> AsyncIterator[None]:
+    """Run the cache of one conversation, keep its totals, and let the commands reach it."""
+    engine = upstream.engine
+    async with (
+        engine.running(),
+        totals.kept(engine, upstream.usage, lambda: upstream.named(label(server))),
+        offered(engine, server, say),
+    ):
+        yield
 
 
 def run(

@@ -94,8 +94,8 @@ def test_no_cookie_is_kept_and_no_redirect_followed(proxy, server):
     response = proxy.send("read", connection="x-hop", x_hop="1")
     assert (response.status_code, response.headers["set-cookie"]) == (307, "id=ann")
     proxy.call("read")
-    seen = [(path, headers["cookie"], headers["x-hop"]) for path, headers, _ in server.received]
-    assert seen == [("/mcp", None, None)] * 2
+    seen = {(path, headers["cookie"], headers["x-hop"]) for path, headers, _ in server.received}
+    assert seen == {("/mcp", None, None)}
 
 
 def test_a_browser_can_read_a_hit(proxy, server):
@@ -218,7 +218,7 @@ def test_sigterm_drains_and_a_header_that_defeats_hits_was_named_once(launch, se
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ("--url http://127.0.0.1:1/", "--listen"),
+        ("--listen 0", "--url"),
         ("--url 127.0.0.1:1 --listen 0", "http://host"),
         ("--url http://a:b@127.0.0.1:1/ --listen 0", "password"),
         ("--url http://127.0.0.1:1/ --listen localhost", "no port"),

@@ -1,0 +1,183 @@
+"""`actorcache proxy --url URL` with no `--listen`, and the commands that sign in and out."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from actorcache.cli.terminal import fail, say
+from actorcache.extras import MissingExtra, needs
+
+if TYPE_CHECKING:
+    from actorcache.cli.running import Reload
+    from actorcache.mcp.bridge.connection import Connection
+    from actorcache.mcp.upstream import Upstream
+
+Url = Annotated[str, typer.Argument(metavar="URL")]
+Headers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--header",
+        metavar="'NAME: VALUE'",
+        help="Send this to --url. ${VARIABLE} is read from the environment. Repeatable.",
+    ),
+]
+HeaderVariables = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--header-env",
+        metavar="NAME[=VARIABLE]",
+        help="Send a variable as a header, if it is set. Repeatable.",
+    ),
+]
+ClientId = Annotated[
+    str | None,
+    typer.Option(
+        "--client-id",
+        metavar="ID",
+        help="An OAuth client that you have registered. Its secret is ACTORCACHE_CLIENT_SECRET.",
+    ),
+]
+CallbackPort = Annotated[
+    int,
+    typer.Option("--callback-port", metavar="PORT", min=0, max=65535, help="For that client."),
+]
+_TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+
+
+def needs_http() -> None:
+    try:
+        with needs("http"):
+            __import__("httpx2")
+    except MissingExtra as error:
+        fail(str(error))
+
+
+def checked(url: str) -> str:
+    """The path of a server's URL. No error quotes the URL, since it may hold a key."""
+    needs_http()
+    import httpx2
+
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write it as http://host:port/path")
+        httpx2.URL(url)
+    except (ValueError, httpx2.InvalidURL) as error:
+        fail(f"--url is not a server's URL: {error}")
+    if parts.username is not None:
+        fail("--url must not hold a user or a password; send an Authorization header instead")
+    return parts.path or "/"
+
+
+def connect(
+    url: str,
+    headers: list[str] | None = None,
+    variables: list[str] | None = None,
+    client_id: str | None = None,
+    port: int = 0,
+) -> "Connection":
+    checked(url)
+    from actorcache.mcp.bridge.connection import Connection
+    from actorcache.mcp.bridge.tokens import Registered
+
+    registered = Registered(client_id, os.environ.get("ACTORCACHE_CLIENT_SECRET"), port)
+    try:
+        return Connection(url, _headers(headers or [], variables or []), registered, say)
+    except OSError as error:
+        fail(f"can't load the certificates that the environment names: {error}")
+    except (ValueError, ImportError) as error:
+        fail(f"can't use the proxy that the environment names: {type(error).__name__}")
+
+
+def _headers(headers: list[str], variables: list[str]) -> dict[str, str]:
+    def expand(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            fail(f"--header needs the environment variable {found[1]}, which is not set")
+        return os.environ[found[1]]
+
+    pairs = []
+    for header in headers:
+        name, colon, value = header.partition(":")
+        pairs.append((name.strip() if colon else "", re.sub(r"\$\{(\w+)\}", expand, value)))
+    for name, _, variable in (text.partition("=") for text in variables):
+        if value := os.environ.get(variable or name, ""):
+            pairs.append((name, value))
+    for name, value in pairs:  # No error quotes a value, since it may be a token.
+        if not re.fullmatch(_TOKEN, name):
+            fail("write each --header as 'Name: value'")
+        if not value.strip().replace("\t", " ").isprintable():
+            fail(f"the header {name} has a line break or another control character")
+    return {name.lower(): value.strip() for name, value in pairs}
+
+
+def over_bridge(
+    url: str,
+    connection: "Connection",
+    make_upstream: "Callable[[], tuple[Upstream, Reload]]",
+    loop: str,
+) -> None:
+    from actorcache.cli.running import run, serving
+    from actorcache.mcp.bridge.bridge import bridge
+
+    upstream, reload = make_upstream()
+
+    async def main() -> None:
+        async with serving(upstream, url):
+            await bridge(upstream, connection)
+
+    run(main, loop, reload=reload)
+
+
+def sign_in(url: Url, client_id: ClientId = None, callback_port: CallbackPort = 0) -> None:
+    """Sign in to a remote server now, so that no client has to wait for that."""
+    import anyio
+
+    connection = connect(url, client_id=client_id, port=callback_port)
+    import httpx2
+
+    from actorcache.mcp.bridge.remote import ACCEPT
+    from actorcache.mcp.bridge.tokens import SignInError, TokenFile
+
+    async def main() -> int:
+        ping = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'
+        async with connection.http, connection.open("POST", ACCEPT, ping, may_ask=True) as answer:
+            return answer.status_code
+
+    try:
+        status = anyio.run(main)
+    except (SignInError, httpx2.HTTPError) as error:
+        fail(f"can't sign in: {error or type(error).__name__}", 1)
+    if status in (401, 403) or status >= 500:
+        fail(f"can't sign in: the server answers HTTP {status}", 1)
+    print("signed in" if TokenFile(url).read().tokens else "the server asks for no sign-in")
+
+
+def sign_out(url: Url) -> None:
+    """Forget a remote server's tokens, and the answers that --auto has kept from it."""
+    import anyio
+
+    from actorcache.config import Config
+    from actorcache.mcp.bridge.tokens import TokenFile
+    from actorcache.rules.selection import select
+    from actorcache.storage import clearing
+    from actorcache.storage.backend import backend_for, describe
+    from actorcache.storage.place import Place
+    from actorcache.storage.usage import default_storage
+
+    try:
+        TokenFile(url).path.unlink()
+    except FileNotFoundError:
+        fail("there is no sign-in for that URL", 1)
+    except OSError as error:
+        fail(f"can't remove {error.filename}: {error.strerror}", 1)
+    print("signed out")
+    if (storage := default_storage()).exists():
+        realm = Place.of_url(url).realm(Config())
+        try:
+            anyio.run(clearing.clear, backend_for(str(storage)), select(), realm)
+        except Exception as error:
+            fail(f"can't clear its answers from {storage}: {describe(error)}", 1)

@@ -1,0 +1,1 @@
+"""The config files of MCP clients, which `wrap` and `unwrap` edit."""

@@ -1,0 +1,1 @@
+"""The bridge: stdio to the client, and streamable HTTP to the server."""
