@@ -90,7 +90,7 @@ X-Team = "a"
 
 # the end
 """,
-    "terse.toml": """mcp_servers.local.command = "srv"
+    "terse.toml": """mcp_servers.local.command = '''C:\\srv'''
 mcp_servers.remote = { url = "https://example.com/mcp", http_headers = { X-Team = "a" } }""",
 }
 SAVED = {
@@ -135,9 +135,8 @@ def test_a_file_is_wrapped_once_and_comes_back_byte_for_byte(tmp_path, name, sav
         before["remote"].get("url") or before["remote"]["httpUrl"],
     ]
     assert remote.keys() <= {"type", "command", "args", "env", "env_vars", "startup_timeout_sec"}
-    assert remote.get("env") == (
-        before["remote"].get("headers") or before["remote"].get("http_headers")
-    )
+    headers = before["remote"].get("headers") or before["remote"].get("http_headers", {})
+    assert remote.get("env", {}) == {name.replace("-", "_"): text for name, text in headers.items()}
     assert (remote["command"], remote.get("type", "stdio")) == (PROGRAM, "stdio")
 
     assert "is unchanged" in run("wrap", file, "--server", "remote", "--server", "local").output
@@ -210,6 +209,7 @@ def test_a_link_and_a_mode_are_kept(tmp_path):
         ('{"servers": {"a": {"command": "x"}}}', [], ["--ttl", "soon"], "--ttl"),
         ('{"servers": {"a": {"command": "x"}}}', [], ["--url", "http://a"], "can't name a server"),
         ('{"servers": {"a": {"command": "npx -y x"}}}', ["--server", "a"], [], "move them to args"),
+        ('{"servers": {"a": {"command": "x"}}}', ["--server", "a"], ["--client-id=a"], "is local"),
         ('{"servers": {"a": {"args": []}}}', ["--server", "a"], [], "no command"),
         ('{"servers": {"a": {"type": "sse", "url": "u"}}}', ["--server", "a"], [], "streamable"),
         ('{"servers": {"a": {"url": "u", "oauth": {}}}}', ["--server", "a"], [], "'oauth'"),

@@ -48,6 +48,8 @@ def proxy(
     def make_upstream() -> "tuple[Upstream, Reload]":
         flags = cache, read_only, ttl, storage, auto
         server, reloads = url or context.obj, config is not None
+        if url is not None and listen is None:  # Both spellings have one sign-in, too.
+            server = url.rstrip("/")
         upstream = options.upstream(options.load(config, *flags), server, observe, auto, reloads)
         return upstream, None if config is None else options.reloader(upstream, config, *flags)
 

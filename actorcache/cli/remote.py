@@ -88,7 +88,7 @@ def connect(
     try:
         return Connection(url, _headers(headers or [], variables or []), registered, say)
     except OSError as error:
-        fail(f"can't load the certificates that the environment names: {error}")
+        fail(f"can't load SSL_CERT_FILE or SSL_CERT_DIR: {error}")
     except (ValueError, ImportError) as error:
         fail(f"can't use the proxy that the environment names: {type(error).__name__}")
 
@@ -106,6 +106,8 @@ def _headers(headers: list[str], variables: list[str]) -> dict[str, str]:
     for name, _, variable in (text.partition("=") for text in variables):
         if value := os.environ.get(variable or name, ""):
             pairs.append((name, value))
+        else:
+            say(f"warning: the header {name} is not sent, since {variable or name} is not set")
     for name, value in pairs:  # No error quotes a value, since it may be a token.
         if not re.fullmatch(_TOKEN, name):
             fail("write each --header as 'Name: value'")
@@ -142,18 +144,21 @@ def sign_in(url: Url, client_id: ClientId = None, callback_port: CallbackPort = 
     from actorcache.mcp.bridge.remote import ACCEPT
     from actorcache.mcp.bridge.tokens import SignInError, TokenFile
 
-    async def main() -> int:
+    async def why_not() -> str:
         ping = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'
-        async with connection.http, connection.open("POST", ACCEPT, ping, may_ask=True) as answer:
-            return answer.status_code
+        async with connection.running():
+            try:
+                async with connection.open("POST", ACCEPT, ping, may_ask=True) as answer:
+                    is_refused = answer.status_code in (401, 403) or answer.is_server_error
+                    why = f"the server answers HTTP {answer.status_code}" * is_refused
+            except (SignInError, httpx2.HTTPError) as error:
+                why = str(error) or type(error).__name__
+        return why
 
-    try:
-        status = anyio.run(main)
-    except (SignInError, httpx2.HTTPError) as error:
-        fail(f"can't sign in: {error or type(error).__name__}", 1)
-    if status in (401, 403) or status >= 500:
-        fail(f"can't sign in: the server answers HTTP {status}", 1)
-    print("signed in" if TokenFile(url).read().tokens else "the server asks for no sign-in")
+    if why := anyio.run(why_not):
+        fail(f"can't sign in: {why}", 1)
+    unasked = "the server asks for no sign-in to connect; it may ask at a tool's first call"
+    print("signed in" if TokenFile(url).read().tokens else unasked)
 
 
 def sign_out(url: Url) -> None:
@@ -176,7 +181,7 @@ def sign_out(url: Url) -> None:
         fail(f"can't remove {error.filename}: {error.strerror}", 1)
     print("signed out")
     if (storage := default_storage()).exists():
-        realm = Place.of_url(url).realm(Config())
+        realm = Place.of_url(url.rstrip("/")).realm(Config())
         try:
             anyio.run(clearing.clear, backend_for(str(storage)), select(), realm)
         except Exception as error:

@@ -1,6 +1,7 @@
 """`actorcache wrap` and `actorcache unwrap`."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -112,8 +113,8 @@ def _change(
 
 
 def _line(words: list[str]) -> str:
-    """A URL's query may hold a key."""
-    return shlex.join(word.partition("?")[0] if "://" in word else word for word in words)
+    """A URL may hold a password, and its query a key."""
+    return shlex.join(re.sub(r"(://)(?:[^/]*@)?([^?]*).*", r"\1\2", word) for word in words)
 
 
 def _read(file: Path) -> "Document":

@@ -20,7 +20,8 @@ _HTTP_TYPES = ("http", "streamable-http", "streamableHttp")
 # Codex names variables in these. They can't stay in a local entry, and TOML can keep them as text.
 _FROM_ENVIRONMENT = ("bearer_token_env_var", "env_http_headers")
 _OWN_SIGN_IN = ("oauth", "auth", "scopes", "oauth_resource", "headersHelper", "authProviderType")
-_STRING = rb"""(?:"(?:[^"\\]|\\.)*"|'[^']*')"""
+_STRING = rb"""(?s:"{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'[^']*')"""
+_FOR_THE_BRIDGE = ("--header", "--header-env", "--client-id")
 
 
 class Unfit(Exception):
@@ -51,6 +52,8 @@ def wrap(file: Document, address: Address, program: str, options: list[str]) -> 
     command, arguments = entry.get("command"), entry.get("args", [])
     if not (command and isinstance(command, str) and isinstance(arguments, list)):
         raise Unfit("it has no command with a list of args, and no url")
+    if any(option.partition("=")[0] in _FOR_THE_BRIDGE for option in options):
+        raise Unfit("it is local, and --header and --client-id are for a remote server")
     if entry.get("sandboxEnabled"):
         raise Unfit("its sandbox would keep the cache from its own files")
     if " " in command and not ("$" in command or os.path.exists(command) or os.path.isabs(command)):
@@ -79,7 +82,10 @@ def _wrap_remote(file: Document, address: Address, program: str, ours: list[str]
     for name in (name for name in _HEADER_KEYS if name in entry):
         # As variables, the values are still filled in by the client, and are in no command line.
         edits += file.rename((*address, name), "env")
-        ours += [word for header in at(entry, (name,)) for word in ("--header-env", header)]
+        for header in at(entry, (name,)):
+            variable = re.sub(r"\W|^(?=\d)", "_", header)  # A shell would drop any other name.
+            edits += file.rename((*address, name, header), variable) * (variable != header)
+            ours += ["--header-env", header + f"={variable}" * (variable != header)]
     variables = [*map(str, (named := at(entry, ("env_http_headers",))).values())]
     ours += [word for item in named.items() for word in ("--header-env", "{}={}".format(*item))]
     if token := entry.get("bearer_token_env_var"):
@@ -124,6 +130,10 @@ def unwrap(file: Document, address: Address) -> list[Edit]:
         return edits
     if "type" in entry:
         edits.append(file.set((*address, "type"), literal(was[1] if was[1:] else "http")))
+    for option, value in pairwise(own):
+        header, _, variable = value.partition("=")
+        if option == "--header-env" and variable:
+            edits += file.rename((*address, "env", variable), header)
     edits += file.rename((*address, "env"), _HEADER_KEYS[file.is_toml])
     edits += [file.remove((*address, "env_vars"))] if "env_vars" in entry else []
     marks = re.finditer(re.escape(_mark(address)), file.source)

@@ -13,6 +13,7 @@ from fastmcp import Client as FastClient
 from fastmcp.client.auth import OAuth
 from mcp import Client, StdioServerParameters
 
+from tests.bridge.test_transport import MODERN
 from tests.conformance.test_suite import NODE
 from tests.servers import missing
 from tests.servers.redis_server import free_port
@@ -92,12 +93,33 @@ def test_two_bridges_share_one_sign_in_and_calls_run_side_by_side(url, bridge, h
     assert ([client.text(id) for client, id in calls], visits(home)) == (["met"] * 4, 1)
 
 
+def address(client):
+    while "state=" not in client.stderr or not client.stderr.endswith("\n"):
+        assert client.process.poll() is None
+    return client.stderr.split()[-1]
+
+
+@pytest.mark.parametrize("is_modern", [False, True])
+def test_a_call_that_is_cancelled_during_a_sign_in_never_runs_and_the_sign_in_goes_on(
+    url, bridge, home, is_modern
+):
+    subprocess.run([*ACTORCACHE, "sign-in", url], env=home, check=True)
+    client, meta = bridge(url, BROWSER="true"), {"_meta": MODERN} if is_modern else {}
+    if not is_modern:
+        client.initialize().request("ping")
+    expire(url, "?all")
+    cancelled = client.start("read", **meta)
+    page = address(client)
+    client.cancel(cancelled)
+    retry = client.start("read", **meta)
+    subprocess.run([home["BROWSER"], page], env=home, check=True)
+    assert [client.text(retry), client.call("read", **meta)] == ["run 1", "run 2"]
+
+
 def test_a_sign_in_that_is_refused_is_an_error_and_a_stray_visit_is_not(url, bridge):
     client = bridge(url, BROWSER="true")
     id = client.start("read")
-    while "state=" not in client.stderr or not client.stderr.endswith("\n"):
-        assert client.process.poll() is None
-    asked = httpx2.URL(client.stderr.split()[-1]).params
+    asked = httpx2.URL(address(client)).params
     for state, status in ("another", 404), (asked["state"], 200):
         params = {"state": state, "error": "access_denied"}
         assert (

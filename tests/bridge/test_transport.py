@@ -9,6 +9,7 @@ from http.server import ThreadingHTTPServer
 
 import pytest
 
+from actorcache.mcp.bridge.tokens import Kept, TokenFile
 from tests.http.conftest import Handler
 from tests.servers.script import describe
 from tests.stdio.client import ACTORCACHE, PATIENCE, message, text_result, tool_call
@@ -90,6 +91,36 @@ def test_an_expired_session_is_replaced_and_a_write_runs_once(bridge, server, st
     assert [body["params"] for _, body in sent(server, "resources/subscribe")] == [{"uri": "a"}]
     assert client.call("read") == "read run 2"
     assert client.unread == []
+
+
+def test_a_session_that_expires_while_nothing_is_asked_is_replaced_too(bridge, server):
+    sessions = Sessions(server)
+
+    def speak(h):
+        h.stream(message(method=f"notifications/of/{h.headers['mcp-session-id']}"))
+        h.wfile.write(b"retry: 1\n\n")
+        sessions.live.discard("s1")
+
+    sessions.on_get = speak
+    bridge(server.url).initialize().expect("notifications/of/s2")
+
+
+def test_another_sign_in_gets_another_session(bridge, server, home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", home["XDG_STATE_HOME"])
+    (file := TokenFile(server.url)).path.parent.mkdir(parents=True)
+    Sessions(server)
+    file.write(Kept(id="ann", tokens={"access_token": "ann's"}))
+    client, seen = bridge(server.url, "--read-only").initialize(), []
+    for id, token in ("ann", "ann's"), ("ann", "ann's next"), ("bob", "bob's"):
+        file.write(Kept(id=id, tokens={"access_token": token}))
+        client.call("read", {"token": token})
+        headers = server.received[-1][1]
+        seen.append((client.call("read"), headers["mcp-session-id"], headers["authorization"]))
+    assert seen == [
+        ("read run 2", "s1", "Bearer ann's"),
+        ("read run 2", "s1", "Bearer ann's next"),
+        ("read run 5", "s2", "Bearer bob's"),
+    ]
 
 
 def test_a_broken_stream_is_resumed_and_its_write_ends(bridge, server, loop):
@@ -184,6 +215,7 @@ def test_what_goes_wrong_is_an_error_for_that_request_alone(bridge, server):
         (lambda h: h.reply(None, 401), "HTTP 401"),
         (lambda h: h.reply(message(error={"code": 7, "message": "its own"}), 429), "its own"),
         (lambda h: h.reply(None, 307, location="http://localhost:1/mcp"), "another origin"),
+        (lambda h: h.reply(message(error={"code": 1, "message": "session_name"}), 400), "session_"),
         (page, "'text/html', which is not MCP"),
         (lambda h: h.stream(), "ended too soon"),
         (lambda h: setattr(h, "close_connection", True), "broke"),

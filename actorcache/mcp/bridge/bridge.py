@@ -48,7 +48,7 @@ async def bridge(
         await to_client.broken.wait()
         reading.cancel()
 
-    async with connection.http, anyio.create_task_group() as tasks:
+    async with connection.running(), anyio.create_task_group() as tasks:
         remote = Remote(connection, tasks, upstream.engine.warn)
         session = Session(upstream, to_client.send, remote.send, tasks)
         try:

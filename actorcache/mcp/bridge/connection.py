@@ -1,8 +1,10 @@
 """HTTP requests to the one server, with the user's credentials. Those go to no other origin."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
 from hashlib import sha256
 from importlib import import_module
 from math import inf
@@ -10,6 +12,7 @@ from math import inf
 import anyio
 import httpx2
 from anyio import to_thread
+from anyio.abc import TaskGroup
 
 from actorcache.mcp.bridge.tokens import Registered, SignInError, TokenFile
 from actorcache.mcp.http.semantics import other_spelling
@@ -35,11 +38,14 @@ class Connection:
         self._url, self._headers, self._registered = httpx2.URL(url), headers, registered
         self._say, self._file = say, TokenFile(url)
         self._uses_oauth = "authorization" not in headers
-        self._given = encode((url, sorted(headers.items())))
+        self._given = encode((url.rstrip("/"), sorted(headers.items())))
         tls = httpx2.create_ssl_context()
-        for file in filter(None, map(os.environ.get, _CA_FILES)):
-            tls.load_verify_locations(file)
-        self.http = httpx2.AsyncClient(
+        for name in filter(os.environ.get, _CA_FILES):
+            try:
+                tls.load_verify_locations(os.environ[name])
+            except OSError as error:
+                say(f"warning: can't use the certificates in {name}: {error}")
+        self._http = httpx2.AsyncClient(
             verify=tls,
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE),
@@ -47,6 +53,14 @@ class Connection:
         )
         self._signing_in = anyio.Lock()
         self._failure, self._failed_at = "", -inf
+        self._waits_for_a_person = False
+        self._tasks: TaskGroup | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self._http, anyio.create_task_group() as self._tasks:
+            yield
+            self._tasks.cancel_scope.cancel()
 
     @property
     def identity(self) -> str:
@@ -56,9 +70,18 @@ class Connection:
 
     @asynccontextmanager
     async def open(
-        self, method: str, headers: Mapping[str, str], body: bytes = b"", *, may_ask: bool = False
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        may_ask: bool = False,
+        is_wanted: Callable[[], bool] = lambda: True,
     ) -> AsyncIterator[httpx2.Response]:
-        """Raises SignInError, or httpx's errors. Only with `may_ask` does a browser open."""
+        """Raises SignInError, or httpx's errors. Only with `may_ask` does a browser open.
+
+        After the wait for a token, the request is sent again if it still `is_wanted`.
+        """
         may_refresh = True
         for left in reversed(range(MAX_SIGN_INS)):
             token = self._file.read().access_token if self._uses_oauth else None
@@ -71,14 +94,36 @@ class Connection:
             finally:
                 with anyio.move_on_after(1, shield=True):
                     await response.aclose()
-            may_refresh &= not await self._renew(response, token, may_refresh, may_ask)
+            if self._waits_for_a_person and not may_ask:
+                raise SignInError("the server wants a sign-in")
+            renew = partial(self._renew, response, token, may_refresh, may_ask)
+            may_refresh &= not await self._apart(renew)
+            if not is_wanted():
+                raise SignInError("the request was cancelled meanwhile")
+
+    async def _apart(self, renew: Callable[[], Awaitable[bool]]) -> bool:
+        """A person may be halfway through a sign-in when the request that began it is cancelled."""
+        done, outcome = anyio.Event(), Future[bool]()
+
+        async def run() -> None:
+            try:
+                outcome.set_result(await renew())
+            except Exception as error:
+                cause = error if isinstance(error, SignInError | OSError) else type(error).__name__
+                outcome.set_exception(SignInError(str(cause)))
+            done.set()
+
+        assert self._tasks is not None
+        self._tasks.start_soon(run)
+        await done.wait()
+        return outcome.result()
 
     async def _send(self, method: str, headers: dict[str, str], body: bytes) -> httpx2.Response:
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         url, left = self._url, MAX_REDIRECTS
         while True:
-            request = self.http.build_request(method, url, headers=raw, content=body)
-            response = await self.http.send(request, stream=True)
+            request = self._http.build_request(method, url, headers=raw, content=body)
+            response = await self._http.send(request, stream=True)
             if not left or (moved := _redirect(url, response)) is None:
                 return response
             await response.aclose()
@@ -90,31 +135,32 @@ class Connection:
         self, refusal: httpx2.Response, refused: str | None, may_refresh: bool, may_ask: bool
     ) -> bool:
         """Get another token. Returns whether that took a refresh or a sign-in."""
-        try:
-            # A refresh token can be used only once, so the user's other bridges must wait too.
-            async with self._signing_in, _locked(self._file):
-                if self._file.read().access_token not in (refused, None):
-                    return False
-                if anyio.current_time() < self._failed_at + PAUSE:
-                    raise SignInError(self._failure)
-                # The SDK takes a second to import, for which the cache's actors must not stop.
-                await to_thread.run_sync(import_module, "mcp.client.auth")
-                from actorcache.mcp.bridge.oauth import Flow
+        # A refresh token can be used only once, so the user's other bridges must wait too.
+        async with self._signing_in, _locked(self._file):
+            if self._file.read().access_token not in (refused, None):
+                return False
+            if anyio.current_time() < self._failed_at + PAUSE:
+                raise SignInError(self._failure)
+            # The SDK takes a second to import, for which the cache's actors must not stop.
+            await to_thread.run_sync(import_module, "mcp.client.auth")
+            from actorcache.mcp.bridge.oauth import Flow
 
-                flow = Flow(self.http, self._file, self._registered, self._say)
-                if may_refresh and refusal.status_code == 401 and await flow.refresh(refusal):
-                    return True
-                if not may_ask:
-                    raise SignInError("the server wants a sign-in")
-                try:
-                    await flow.sign_in(refusal)
-                except SignInError as error:
-                    self._failure, self._failed_at = str(error), anyio.current_time()
-                    raise
+            flow = Flow(self._http, self._file, self._registered, self._say)
+            if may_refresh and refusal.status_code == 401 and await flow.refresh(refusal):
                 return True
-        except (OSError, ValueError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-            cause = error if isinstance(error, OSError) else type(error).__name__
-            raise SignInError(str(cause)) from None
+            if not may_ask:
+                raise SignInError("the server wants a sign-in")
+            self._waits_for_a_person = True
+            try:
+                await flow.sign_in(refusal)
+            except SignInError as error:
+                first = "the server has refused the headers that were given, and OAuth failed too: "
+                self._failure = f"{first * bool(self._headers)}{error}"
+                self._failed_at = anyio.current_time()
+                raise SignInError(self._failure) from None
+            finally:
+                self._waits_for_a_person = False
+            return True
 
 
 def _asks_for_a_token(response: httpx2.Response) -> bool:

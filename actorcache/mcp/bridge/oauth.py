@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import aclosing
 from secrets import token_hex
+from textwrap import shorten
 
 import anyio
 import httpx2
@@ -103,7 +104,7 @@ class Flow:
             raise SignInError(str(error).partition(":")[0]) from None
         except OAuthRegistrationError as error:
             fix = "if the server registers no clients, give --client-id"
-            raise SignInError(f"{str(error)[:200]}; {fix}") from None
+            raise SignInError(f"{shorten(str(error), 400)}; {fix}") from None
         except (OAuthFlowError, StopAsyncIteration) as error:
             raise SignInError(str(error)[:300]) from None
 

@@ -7,6 +7,7 @@ It keeps these rules:
 3. A notification reaches the server before whatever the client sent after it.
 """
 
+import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from os import urandom
@@ -33,6 +34,12 @@ RETRY, LONGEST_RETRY, RESUMPTIONS = 1.0, 30.0, 3
 NOTIFY_TIMEOUT = 10.0
 LINGER = 60.0  # For the answer to a request that was cancelled: a write's would end its doubt.
 ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+INVALID_PARAMS = -32602
+# Many servers say 400 with such words, where the specification has 404.
+_GONE = re.compile(
+    rb"(?i)(valid|unknown|missing|expired|no) session\b|not initialized"
+    rb"|\bsession( id)? (is |has )?(not found|expired|invalid|unknown|terminated)"
+)
 _BROKEN = (httpx2.HTTPError, httpx2.StreamError)
 
 
@@ -64,6 +71,7 @@ class _Request:
         self.method = messages[0].method if len(messages) == 1 else ""
         self.due = {wire.id_key(m.id): m.id.copy() for m in messages if m.id and m.method}
         self.is_own = all(str(key).startswith(OWN_ID) for key in self.due)
+        self.is_wanted = True
         self.keeps_answer = False  # The bridge has made it, so no client hears of it.
         self.answer: wire.Message | None = None
         self.scope, self.answered = anyio.CancelScope(), anyio.Event()
@@ -80,6 +88,7 @@ class Remote:
         self._open: dict[Hashable, _Request] = {}
         self._is_modern = False
         self._session: dict[str, str] = {}  # The headers that a handshake has settled.
+        self._whose = ""  # The identity that the session was made for.
         self._settings: dict[str, tuple[str, Raw]] = {}  # What a new session must be told again.
         self._renewing, self._listening = anyio.Lock(), anyio.CancelScope()
         self.flushed = anyio.Event()
@@ -108,6 +117,9 @@ class Remote:
                 await self._post(line, mirrored)
                 if first.method == "notifications/initialized":
                     self._tasks.start_soon(self._listen)
+        for request in self._open.values():
+            if request.method == "subscriptions/listen":  # It has no end of its own.
+                request.scope.cancel()
         self.flushed.set()
 
     def flush(self) -> None:
@@ -136,6 +148,7 @@ class Remote:
         id = (wire.fields(notification.params) or {}).get("requestId")
         if (request := self._open.get(wire.id_key(Raw(wire.encode(id))))) is None:
             return not self._is_modern
+        request.is_wanted = False
         request.scope.deadline = anyio.current_time() + (0 if request.headers else LINGER)
         return not request.headers
 
@@ -163,7 +176,7 @@ class Remote:
                 ending, why = None, f"the server can't be reached: {cause}"
             except _BROKEN as error:
                 why = f"the connection to the server broke: {type(error).__name__}"
-        if request.due and not request.scope.cancel_called:
+        if request.due and request.is_wanted and not request.scope.cancel_called:
             self._warn(why)
         await self._fail(request, ending, {"message": f"actorcache: {why}"}, denied)
 
@@ -172,22 +185,30 @@ class Remote:
         events = Events()
         for may_repeat in True, False:
             is_fresh = request.headers or request.method == "initialize"
+            if not (is_fresh or request.keeps_answer):
+                await self._have_a_session_of_ours()
             settled = {} if is_fresh else self._session
-            headers, may_ask = ACCEPT | settled | request.headers, not request.is_own
-            async with self._connection.open("POST", headers, request.line, may_ask=may_ask) as got:
+            headers = ACCEPT | settled | request.headers
+            async with self._connection.open(
+                "POST",
+                headers,
+                request.line,
+                may_ask=not request.is_own,
+                is_wanted=lambda: request.is_wanted,
+            ) as got:
                 if (status := got.status_code) < 300:
                     await self._receive(request, got, events)
                     break
                 text = await _body(got, MAX_ERROR) or b""
             error = wire.fields(wire.each(wire.parse(text) or [wire.Message()])[0].error) or {}
-            # Many servers say 400 where the specification has 404.
-            is_gone = status == 404 or (status == 400 and b"session" in text.lower())
+            is_gone = status == 404 or (status == 400 and _GONE.search(text) is not None)
+            is_gone &= error.get("code") != INVALID_PARAMS
             if may_repeat and SESSION in settled and is_gone and not request.keeps_answer:
                 is_mended = await self._renew(settled)
             else:
                 is_wrong = error.get("code") == HEADER_MISMATCH and request.method == "tools/call"
                 is_mended = may_repeat and is_wrong and await self._mirror_again(request)
-            if not is_mended:
+            if not (is_mended and request.is_wanted):
                 return status, error
         await self._resume(request, events)
         return None
@@ -196,6 +217,7 @@ class Remote:
         if request.method == "initialize":
             session = response.headers.get(SESSION)
             self._session = {SESSION: session} if session else {}
+            self._whose = self._connection.identity
         if forbids_storing(response) and not request.keeps_answer:
             for id in [*request.due.values()]:
                 await self._tell.send(NoStore(id))
@@ -250,14 +272,17 @@ class Remote:
     async def _listen(self) -> None:
         """The stream on which the server speaks by itself, for as long as the session lasts."""
         self._listening.cancel()
-        events, pause = Events(), RETRY / 2
+        events, pause, has_worked = Events(), RETRY / 2, False
         with anyio.CancelScope() as self._listening:
+            session = self._session
             while not 400 <= (status := await self._get(events)) < 500 or status in (408, 409, 429):
+                has_worked |= status == 200
                 pause = RETRY if status == 200 else min(2 * pause, LONGEST_RETRY)
-                await anyio.sleep(
-                    pause if events.retry is None else max(events.retry, pause - RETRY)
-                )
+                asked = pause if events.retry is None else events.retry
+                await anyio.sleep(max(asked, pause - RETRY))
                 events = events.resumed()
+            if has_worked and status in (400, 404) and SESSION in session:
+                self._tasks.start_soon(self._renew, session)
 
     async def _heard(self, data: bytes) -> None:
         """A stdio line has no line break, and JSON has one only between its tokens."""
@@ -319,13 +344,23 @@ class Remote:
         await request.answered.wait()
         return (request.answer and request.answer.result) or None
 
+    async def _have_a_session_of_ours(self) -> None:
+        """A server may take the user from the session, so another sign-in needs another."""
+        if self._renewing.locked():
+            async with self._renewing:
+                pass
+        is_anothers = SESSION in self._session and self._whose != self._connection.identity
+        if is_anothers and not await self._renew(self._session):
+            raise SignInError("the server gives the new sign-in no session")
+
     async def _renew(self, expired: dict[str, str]) -> bool:
         """Make a session like the one that has expired. Returns whether there is one now."""
         async with self._renewing:
             if self._session.get(SESSION) != expired[SESSION]:
                 return True
+            whose = self._whose
             if not (result := await self._ask(*self._settings["initialize"])):
-                self._session = expired  # So that the next request tries again.
+                self._session, self._whose = expired, whose  # So that the next request tries again.
                 return False
             await self._post(b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
             self._tasks.start_soon(self._listen)
