@@ -30,7 +30,6 @@ class Guards:
         engine.listeners.append(self._heard)
 
     async def guard(self, call: Call) -> Call:
-        call = replace(call, key=call.rule.key(call.arguments, call.caller))
         if call.key in self._given:
             return replace(call, refresh=True)
         asked, lasted = self._usage.submit(self._usage.lasted, self._tool(call)), None

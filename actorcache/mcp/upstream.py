@@ -1,6 +1,7 @@
 """One server, as the cache knows it: its requests become calls, and its responses endings."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from math import inf
 from typing import Any
 
 import anyio
@@ -24,6 +25,8 @@ from actorcache.engine import (
     begin,
     enable_prefetch,
     finish,
+    fresh,
+    hit_of,
     invalidate,
     status,
 )
@@ -152,6 +155,10 @@ class Upstream:
             found = await begin(self.engine, Call(self._unreadable, {}))
         elif rpc.method == "tools/call":
             rule, origin = self._rule_for(rpc, origin)
+            key = rule.key(rpc.arguments, origin)
+            is_plain = not (refresh or one_off or rpc.stranger or rpc.prefetch or rule.locate)
+            if is_plain and rpc.max_age == inf and (entry := fresh(self.engine, key)) is not None:
+                return hit_of(self.engine, entry)
             bypass = "one-off" if one_off else ""
             call = Call(
                 rule,
@@ -164,6 +171,7 @@ class Upstream:
                 max_age=rpc.max_age,
                 runner=rpc.runner,
                 prefetch=rpc.prefetch,
+                key=key,
             )
             if rule.is_guarded and self._guards is not None and not one_off:
                 if isinstance(

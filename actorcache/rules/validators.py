@@ -7,7 +7,7 @@ has to watch the disk.
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from itertools import islice, product
 from time import time_ns
@@ -43,18 +43,33 @@ Locate: TypeAlias = Callable[[Mapping[str, Any]], list[Dependency]]
 def locator(templates: Iterable[str]) -> Locate:
     """For a rule's `depends_on`."""
     parsed = [*map(parse_dependency, templates)]
+    fields = [part.field for parts, _ in parsed for part in parts if isinstance(part, Hole)]
+    # The user wrote a fixed start for the cache, but an argument is the server's.
+    is_local = [
+        not isinstance(parts[0], Hole) and not os.path.isabs(parts[0]) for parts, _ in parsed
+    ]
+    lately: dict[tuple[Any, ...], list[Dependency]] = {}  # To spell them takes as long as a hit.
 
-    def locate(arguments: Mapping[str, Any]) -> list[Dependency]:
+    def spell(arguments: Mapping[str, Any]) -> list[Dependency]:
         found = []
-        for parts, is_tree in parsed:
+        for (parts, is_tree), from_here in zip(parsed, is_local, strict=True):
             choices = [_choices(part, arguments) for part in parts]
             for pieces in islice(product(*choices), MAX_PATHS + 1):
-                # The user wrote a fixed start for the cache, but an argument is the server's.
-                folder = None if isinstance(parts[0], Hole) else os.getcwd()
-                found += spellings("".join(pieces), folder, is_tree)
+                found += spellings("".join(pieces), os.getcwd() if from_here else None, is_tree)
         return found
 
-    return locate
+    def locate(arguments: Mapping[str, Any]) -> list[Dependency]:
+        values = tuple(map(arguments.get, fields))
+        for value in values:
+            if type(value) is not str or len(value) > 1024 or value[:1] == "~":
+                return spell(arguments)
+        if (found := lately.get(values)) is None:
+            if len(lately) >= 256:
+                lately.clear()
+            found = lately[values] = spell(arguments)
+        return found
+
+    return spell if any(is_local) else locate
 
 
 def _choices(part: str | Hole, arguments: Mapping[str, Any]) -> list[str]:
@@ -102,11 +117,23 @@ def state_of(dependencies: list[Dependency], *, quick: bool = False, settled: bo
         return b""
     walk = _Walk(quick, time_ns() if settled else None)
     try:
-        if not any([walk.add(*dependency) for dependency in dependencies]):  # noqa: C419
-            raise Unsure("no such file")
+        exists = False
+        for path, is_tree in dependencies:
+            exists |= walk.add(path, is_tree)
     except (OSError, ValueError):
         raise Unsure("unreadable file") from None
-    return sha256(ascii(walk.states).encode()).digest()[:16]
+    if not exists:
+        raise Unsure("no such file")
+    return _digest_of_one(walk.states[0]) if len(walk.states) == 1 else _digest(walk.states)
+
+
+def _digest(states: list[tuple[Any, ...]]) -> bytes:
+    return sha256(ascii(states).encode()).digest()[:16]
+
+
+@lru_cache(256)
+def _digest_of_one(state: tuple[Any, ...]) -> bytes:
+    return _digest([state])
 
 
 class _Walk:

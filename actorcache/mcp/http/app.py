@@ -52,6 +52,7 @@ class App:
         self._listings: dict[bytes, anyio.Event] = {}
         self._endless: set[anyio.CancelScope] = set()
         self._draining = False
+        self.times_bodies = True  # Unless the HTTP server sees to that, which costs a hit less.
 
     def drain(self) -> None:
         """End the streams that would otherwise never end."""
@@ -117,7 +118,7 @@ class App:
         parts, size = [], 0
         try:
             while True:
-                message = await self._next(receive)
+                message = await (self._next(receive) if self.times_bodies else receive())
                 if message["type"] != "http.request":
                     return
                 parts.append(part := message.get("body", b""))

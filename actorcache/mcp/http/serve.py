@@ -33,7 +33,7 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     class Protocol(HttpToolsProtocol):
         """httptools alone would collect headers without end, and wait for them for ever."""
 
-        head = 0
+        head = heard = 0
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
@@ -44,19 +44,20 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
             super().connection_lost(exc)
 
         def _look_again(self) -> None:
-            self._timer = self.loop.call_later(app.idle_timeout, self._look, self.cycle)
+            self._timer = self.loop.call_later(app.idle_timeout, self._look, self.cycle, self.heard)
 
-        def _look(self, cycle: Any) -> None:
-            """End a connection that has no request, and is not idle in the ordinary way."""
-            is_served = self.cycle is not None and not self.cycle.response_complete
-            if self.transport.is_closing() or not (
-                is_served or self.timeout_keep_alive_task or cycle is not self.cycle
-            ):
+        def _look(self, cycle: Any, heard: int) -> None:
+            """End a connection whose request has stalled, or that has never sent a whole head."""
+            if self.cycle is not None and not self.cycle.response_complete:
+                is_stalled = self.cycle.more_body and heard == self.heard
+            else:
+                is_stalled = cycle is self.cycle and not self.timeout_keep_alive_task
+            if is_stalled or self.transport.is_closing():
                 return self.transport.abort()
             self._look_again()
 
         def data_received(self, data: bytes) -> None:
-            scope = self.scope
+            scope, self.heard = self.scope, self.heard + 1
             super().data_received(data)
             if scope is not self.scope or (self.cycle and self.cycle.scope is scope):
                 self.head = 0  # A request began in these bytes, or they are a body's.
@@ -84,7 +85,7 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
         timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=DRAIN_TIMEOUT,
     )
-    server = Server(config)
+    server, app.times_bodies = Server(config), False
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, [listener])
         await stopping()
