@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+import weakref
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -88,3 +89,12 @@ async def test_the_usual_small_objects_are_still_stored(make):
     )
     assert await cache.call("read", {}, tool) == await cache.call("read", {}, tool)
     assert tool.runs == 1
+
+
+async def test_the_ticket_of_a_write_in_doubt_does_not_keep_its_arguments(make):
+    cache, argument = await make(writing_tools=["write"]), {"large"}
+    ticket, kept = await cache.lookup("write", {"text": argument}), weakref.ref(argument)
+    await cache.abandon(ticket, unknown=True)
+    del argument
+    assert kept() is None
+    await cache.store(ticket, "late")

@@ -227,6 +227,8 @@ async def finish(
     finally:
         if engine.listeners and first and not (call.tentative and type(ending) is NeverRan):
             _emit(engine, _ended(ticket, ending, message, hit, engine.clock()))
+        if type(message) is m.Doubt:  # Its ticket may be kept for long, and its arguments be large.
+            ticket._call = Call(call.rule, {})
     return hit
 
 
