@@ -1,5 +1,5 @@
 # Each target sets up what it needs. The machine must have Python 3.11 or later, git and Node.
-# Without redis-server on PATH, the tests of Redis are skipped; without chromium, that of a browser.
+# Tests that need redis-server, valkey-server or chromium are skipped if it is not on PATH.
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= $(VENV)-demo

@@ -72,6 +72,7 @@ class StorageHealth(BaseModel):
     up: bool
     outages: int = 0
     undelivered: int = 0  # Invalidations that other workers have yet to hear of.
+    skipped: int = 0  # Answers that were not shared, because too many were waiting already.
     round_trip: float = 0.0  # Seconds that the last exchange took.
     last_error: str = ""
 

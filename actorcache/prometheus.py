@@ -39,9 +39,10 @@ _COUNTERS = (
     ("prefetch_saved_seconds", "The waiting that prefetches saved.", "prefetch_seconds_saved"),
 )
 _STORAGE = (
-    (GaugeMetricFamily, "up", "1 if the last exchange with the storage succeeded.", "up"),
+    (GaugeMetricFamily, "up", "1 if the storage can be reached and trusted.", "up"),
     (CounterMetricFamily, "outages", "Times that the storage went down.", "outages"),
     (GaugeMetricFamily, "undelivered", "Invalidations still owed to the storage.", "undelivered"),
+    (CounterMetricFamily, "skipped", "Answers that a full queue kept from the storage.", "skipped"),
     (GaugeMetricFamily, "round_trip_seconds", "The time of the last exchange.", "round_trip"),
 )
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-from actorcache.core.outbox import WINDOW
+from actorcache import Config
 from tests.servers.redis_server import free_port
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -30,7 +30,7 @@ def test_workers_share_answers_writes_webhooks_and_metrics(tmp_path):
         return httpx2.request(method, url + path, trust_env=False, timeout=30, **options)
 
     def prices():
-        time.sleep(WINDOW)  # The time within which the other worker hears of a write.
+        time.sleep(Config().trust_window)  # The other worker hears of a write within this.
         return {request("GET", "/products/tea").json()["price"] for _ in range(6)}
 
     with ExitStack() as stack:

@@ -100,10 +100,11 @@ class Drain(Struct, frozen=True):
 
 
 class Synced(Struct, frozen=True):
-    """What other workers did, from the storage. `held` is None if it is as it was."""
+    """What other workers did, from the storage, and the holds of theirs that began and ended."""
 
     drops: list[Drop]
-    held: Drop | None
+    held: list[Drop]
+    freed: list[Drop]
     trusted_until: float
     position: int
 

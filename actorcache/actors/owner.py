@@ -204,7 +204,8 @@ class Owner:
                 state.store(message.call, message.loaded, message.at)
                 del self._stores[id(message)]
             case m.Synced():
-                state.synced(message.drops, message.held, message.trusted_until, message.position)
+                changes = message.drops, message.held, message.freed
+                state.synced(*changes, message.trusted_until, message.position)
             case m.Fetch():
                 state.fetched(message.call, message.found, message.elsewhere, now)
             case m.Commit():

@@ -1,15 +1,19 @@
 """The task that talks to the storage, so that the owner never does.
 
-It sends all that has gathered in one exchange, and tells the owner what came back. It keeps:
+It sends what has gathered in one exchange of bounded size, and tells the owner what came back. It
+keeps these rules:
 
-1. An entry is put only if this worker has heard every invalidation before it, and none touched it.
-2. Memory is trusted only for `WINDOW` after an exchange that succeeded was sent. That exchange
-   carried every invalidation of this worker's that was still owed.
-3. While the storage is down, nobody waits for it.
+1. An entry is put only if no invalidation has touched it. This worker judges those that it has
+   heard, and the storage judges the rest.
+2. Memory is trusted only for the window after an exchange that succeeded was sent.
+3. Entries are fetched and put only together with, or after, all that this worker owes.
+4. While the storage is down, nobody waits for it.
+5. Nobody trusts a storage that another worker is known to owe something. With SQLite, a worker
+   that can't deliver leaves a mark before its write returns. With Redis, what fails for one fails
+   for all, and each worker that comes back gives the others time to deliver.
 """
 
-from collections.abc import Callable
-from hashlib import sha256
+from collections.abc import Callable, Iterable
 from math import inf
 from os import urandom
 
@@ -17,43 +21,39 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from actorcache.actors import messages as m
+from actorcache.actors.marker import Marker
 from actorcache.actors.owner import Owner
 from actorcache.actors.signals import signal_on
-from actorcache.clock import Clock
-from actorcache.core.drops import EVERYTHING, NOTHING, DropLog
-from actorcache.core.entry import Entry
-from actorcache.core.outbox import WINDOW, Outbox
-from actorcache.core.plan import Fetched, Join, Plan
-from actorcache.core.progress import Progress, Stage
+from actorcache.clock import Clock, system_clock
+from actorcache.core.drops import EVERYTHING
+from actorcache.core.outbox import Outbox
 from actorcache.log import log
 from actorcache.metrics import StorageHealth
 from actorcache.rules.rulebook import Rules
 from actorcache.storage import formats
 from actorcache.storage.backend import (
     DEADLINE,
-    JOURNAL,
+    PAGE,
     Backend,
     Connection,
-    Found,
-    Get,
-    Put,
     Reply,
     Request,
     describe,
+    first_of,
 )
+from actorcache.storage.debts import Debts
 from actorcache.storage.formats import Event
+from actorcache.storage.news import News
 from actorcache.storage.place import Place
+from actorcache.storage.reads import NO_READS, Reads
 
 RECONNECT_DEADLINE = 5.0  # Nobody waits for this one.
 RETRY = 0.25
-POLL = WINDOW / 3
+GRACE = 5  # Windows after an outage in which the other workers may still be delivering.
 IDLE_AFTER = 60.0  # Without lookups for so long, the next one asks for itself.
-LEASE = 3.0
 SWEEP = 10.0
 QUIET = 60.0  # An outage that follows another this soon gets no warning of its own.
-MAX_RECORD = 16 * 2**20
-MAX_PUTS = 256  # In one exchange, as are at most about `MAX_RECORD` bytes.
-MAX_WAITING_PUTS = 10_000
+SLOW_EXCHANGES = 8  # So many in a row show that the window is too short.
 
 
 class StorageActor:
@@ -64,43 +64,60 @@ class StorageActor:
     ) -> None:
         self._backend, self._owner, self._clock = backend, owner, clock
         self._realm = place.realm(rules().config)
-        self._partition = place.partition.encode()
         self._current_rules = rules
+        self._digested: tuple[Rules | None, str] = None, ""
+        self._window = rules().config.trust_window
+        self._deadline = max(DEADLINE, 3 * self._window)
         self._worker = urandom(8).hex()
-        self._generation, self._head = "", 0
-        self._journal = DropLog()  # By the storage's own positions, to judge others' leases.
-        self._others: frozenset[str] = frozenset()
+        self._debts = Debts(self._worker)
+        self._news = News(self._worker, self._debts)
+        self._reads = Reads(place.partition)
+        self._replies: dict[m.Reply, None] = {}
 
-        self._fetches: list[Progress] = []
-        self._parked: list[Progress] = []  # Another worker is running these reads.
-        self._puts: list[tuple[Entry, bytes | None]] = []
-        self._erased: set[str] = set()
-        self._events: list[Event] = []
-        self._intents: dict[str, str] = {}  # Of the writes that are running here.
-        self._unrecorded: set[str] = set()
-        self._withdrawn: set[str] = set()
-        self._leases: dict[Progress, str] = {}
-        self._released: set[str] = set()
-        self._replies: list[m.Reply] = []
-
-        self._down = False
-        self._outages, self._round_trip, self._error = 0, 0.0, ""
-        self._failed_at = -inf
-        self._renew_at = self._sweep_at = 0.0
-        self._work = signal_on(self._owner.loop)
+        self._down = False  # The last exchange failed.
+        self._wary = False  # It succeeded, but another worker may owe the storage something.
+        self._behind = False  # A write has gone on before the storage heard of it.
+        self._has_invalidated = False  # In this generation of the realm.
+        self._wary_until = -inf  # In real time, as the pauses between retries are.
+        self._outages, self._slow, self._round_trip, self._error = 0, 0, 0.0, ""
+        self._failed_at = self._sweep_at = -inf
+        self._warned: set[str] = set()
+        self._said_behind_in = 0  # The number of an outage.
+        self._poll_is_due = True
+        self._work = signal_on(owner.loop)
+        self._marker = None
+        if backend.marks is not None:
+            self._marker = Marker(
+                backend.marks, self._realm, self._worker, owner.loop, self._marked
+            )
         self._scope = anyio.CancelScope()
 
     @property
     def _rules(self) -> str:
-        return formats.rules_digest(self._current_rules())
+        if (rules := self._current_rules()) is not self._digested[0]:
+            self._digested = rules, formats.rules_digest(rules)
+        return self._digested[1]
+
+    @property
+    def is_up(self) -> bool:
+        return not (self._down or self._wary)
+
+    def warn_if_behind(self) -> None:
+        """Once in each outage. Any thread may call this."""
+        if self._behind and self._said_behind_in != self._outages:
+            self._said_behind_in = self._outages
+            event = "an invalidation has not reached the storage, which still has those entries"
+            hint = "it is delivered when the storage is back, and erase would wait for that"
+            log("warning", f"{event}; {hint}", storage=self._backend.name)
 
     @property
     def health(self) -> StorageHealth:
         """Any thread may ask."""
         return StorageHealth(
-            up=not self._down,
+            up=self.is_up,
             outages=self._outages,
-            undelivered=len(self._events),
+            undelivered=self._debts.undelivered,
+            skipped=self._reads.skipped,
             round_trip=self._round_trip,
             last_error=self._error,
         )
@@ -108,238 +125,198 @@ class StorageActor:
     def accept(self, box: Outbox) -> None:
         """Called by the owner, so it only takes note."""
         for position, drop in box.intents:
-            id = f"{self._worker}:{position}"
-            self._intents[id] = Event(self._worker, self._rules, drop).write()
-            self._unrecorded.add(id)
+            self._debts.begin(position, Event(self._worker, self._rules, drop))
         for position, call in box.ended:
             if call.plan.drop:
-                del self._intents[id := f"{self._worker}:{position}"]
-                self._unrecorded.discard(id)
-                if len(self._withdrawn) < JOURNAL:  # The rest run out by themselves.
-                    self._withdrawn.add(id)
-            elif key := self._leases.pop(call, None):
-                self._released.add(key)
-        self._events += [Event(self._worker, self._rules * write, d) for d, write in box.drops]
-        if len(self._events) > JOURNAL:
-            self._events = [Event(self._worker, "", EVERYTHING)]
-        self._fetches += box.fetches
-        self._puts += box.puts[: MAX_WAITING_PUTS - len(self._puts)]
-        self._erased.update(self._key(call.plan) for call in box.erased)
-        self._replies += box.replies
-        if self._down:
+                self._debts.end(position)
+        for drop, by_a_write in box.drops:
+            self._debts.invalidate(Event(self._worker, self._rules * by_a_write, drop))
+        self._reads.accept(box, self._current_rules().config.max_bytes, self._clock())
+        self._replies |= dict.fromkeys(box.replies)
+        if self._reads.skipped:
+            self._warn("answers come faster than the storage takes them, so some are not shared")
+        was_behind = self._behind
+        if not self.is_up:
             self._let_go()
-        elif self._has_work():
+        # While it is down, only the first write that goes unheard cuts the pause short.
+        if (self._behind and not was_behind) if self._down else self._has_work():
             self._work.set()
 
     async def run(self) -> None:
         with self._scope:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._pulse)
+                if self._marker is not None:
+                    tasks.start_soon(self._marker.run)
                 while True:
                     await self._connect()
 
     async def close(self) -> None:
         """Deliver what is left, if that can be done promptly, and end `run`."""
         try:
-            with anyio.move_on_after(2 * DEADLINE):
+            with anyio.move_on_after(2 * self._deadline):
                 await self._owner.drained(deliver=True)
-                while self._puts and not self._down:
+                while (self._reads.has_answers or self._debts) and not self._down:
                     await self._owner.drained(deliver=True)
-                while self._down and self._events:  # noqa: ASYNC110
-                    await anyio.sleep(POLL)
+                while self._behind or (self._marker and self._marker.may_exist):  # noqa: ASYNC110
+                    await anyio.sleep(0.01)
         finally:
             self._scope.cancel()
             self._down = True
             self._let_go()
+            self._release(self._replies)
 
     async def _pulse(self) -> None:
         while True:
-            await anyio.sleep(POLL)
+            await anyio.sleep(self._window / 3)
             now = self._clock()
+            self._reads.pulse(now)
             in_use = now - self._owner.last_lookup < IDLE_AFTER
-            if in_use or self._parked or self._leases or now >= self._sweep_at:
-                self._fetches += self._parked
-                self._parked = []
+            if not self._down and (in_use or self._reads or self._wary or now >= self._sweep_at):
+                self._poll_is_due = True
                 self._work.set()
+
+    # Staying connected
 
     async def _connect(self) -> None:
         """Serve over one connection until it fails."""
-        patience = RECONNECT_DEADLINE if self._down else DEADLINE
+        patience = max(RECONNECT_DEADLINE, 4 * self._deadline) if self._down else self._deadline
+        has_worked = False
         try:
             with anyio.move_on_after(patience) as scope:
                 async with self._backend.connect() as connection:
                     while True:
                         await self._exchange(connection)
-                        scope.deadline = inf
+                        scope.deadline, has_worked = inf, True
                         if not self._has_work():
                             self._work = signal_on(self._owner.loop)
                             await self._work.wait()
-                        scope.deadline = anyio.current_time() + DEADLINE
+                        scope.deadline = anyio.current_time() + self._deadline
         except Exception as error:
+            if has_worked and isinstance(first_of(error), ConnectionError):
+                return  # It may be only this connection, so the writes wait for one more.
             why = describe(error)
         else:
-            if anyio.current_time() > scope.deadline + DEADLINE / 2 and not self._down:
+            if anyio.current_time() > scope.deadline + self._deadline / 2 and not self._down:
                 return  # This process was held up, which says nothing of the storage.
-            why = f"no answer within {DEADLINE} s"
-        if not self._down and self._clock() >= self._failed_at + QUIET:
+            why = f"no answer within {self._deadline:g} s"
+        self._note_outage(why)
+        self._down, self._work = True, signal_on(self._owner.loop)
+        self._let_go()
+        must_hurry = self._behind and self._marker is None
+        await self._work.wait_at_most(min(RETRY, self._window / 2) if must_hurry else RETRY)
+
+    def _note_outage(self, why: str) -> None:
+        if self.is_up and self._clock() >= self._failed_at + QUIET:
             event = "the storage can't be used, so calls pass through until it can"
             log("warning", event, storage=self._backend.name, error=why)
-        self._outages += not self._down
-        self._down, self._failed_at, self._error = True, self._clock(), why
-        self._let_go()
-        await anyio.sleep(RETRY)
+        self._outages += self.is_up
+        self._failed_at, self._error = self._clock(), why
 
-    def _has_work(self) -> bool:
-        return bool(
-            self._fetches
-            or self._puts
-            or self._replies
-            or self._events
-            or self._unrecorded
-            or self._withdrawn
-            or self._released
-            or self._erased
-        )
+    def _warn(self, event: str, **fields: str) -> None:
+        if event not in self._warned:
+            self._warned.add(event)
+            log("warning", event, storage=self._backend.name, **fields)
 
     def _let_go(self) -> None:
         """Invalidations and intents are still owed; all else is given up."""
-        for call in (*self._fetches, *self._parked):
+        for call in self._reads.give_up():
             self._owner.send(m.Fetch(call, None))
-        for reply in self._replies:
+        if self._down:
+            self._behind |= self._debts.are_urgent
+            if self._behind and self._marker is not None and not self._marker.is_in_place:
+                self._marker.want(True)
+            else:
+                self._release(self._replies)
+
+    def _marked(self) -> None:
+        if self._down:
+            self._release(self._replies)
+
+    def _release(self, replies: Iterable[m.Reply]) -> None:
+        for reply in [*replies]:
+            self._replies.pop(reply, None)
             reply()
-        self._fetches, self._parked, self._replies, self._puts = [], [], [], []
-        self._erased.clear()
+
+    # One exchange
+
+    def _has_work(self) -> bool:
+        return bool(self._poll_is_due or self._replies or self._debts or self._reads)
 
     async def _exchange(self, connection: Connection) -> None:
-        state, now = self._owner.state, self._clock()
-        position, config = state.position, self._current_rules().config
-        # These stay in their lists until they are known to have arrived.
-        fetches, events, replies = self._fetches[:], self._events[:], len(self._replies)
-        recorded, withdrawn = set(self._unrecorded), set(self._withdrawn)
-        erased, released = set(self._erased), set(self._released)
-        taken, puts = self._next_puts(now)
-        if taken < len(self._puts):
-            released = set()  # Or another worker would run a read whose answer is on its way.
-        leases = [(key, 0.0) for key in released - set(self._leases.values())]
-        if now >= self._renew_at:
-            self._renew_at = now + LEASE / 3
-            leases += [(key, LEASE) for key in self._leases.values()]
-        sweep = self._down or now >= self._sweep_at
-        gets = [
-            Get(
-                self._key(call.plan),
-                min(call.plan.terms.ttl, call.manner.max_age),
-                LEASE * (call.manner.join is not Join.RUN),
-            )
-            for call in fetches
-        ]
+        state, config, news = self._owner.state, self._current_rules().config, self._news
+        now, position, was_down = self._clock(), state.position, self._down
+        debts = self._debts.batch()
+        reads = self._reads.batch(state.is_current, self._rules, now) if debts.is_all else NO_READS
+        replies = [*self._replies] if debts.is_all else []
+        sweep = was_down or (self._poll_is_due and now >= self._sweep_at)
+        self._poll_is_due = was_down  # Writes that go on during this one are delivered by the next.
         request = Request(
             self._worker,
-            self._generation,
-            self._head,
+            news.generation,
+            news.head,
+            news.seen,
             config.max_bytes,
-            [*(Put(key, [], 0, 0, b"") for key in erased), *puts],
-            [event.change() for event in events],
-            [(id, config.ticket_timeout, self._intents[id]) for id in recorded],
-            [*withdrawn],
-            leases,
-            gets,
+            reads.puts,
+            [event.change() for event in debts.events],
+            [(id, config.ticket_timeout, text) for id, text in debts.intents.items()],
+            debts.withdrawn,
+            reads.leases,
+            reads.gets,
             sweep,
         )
         reply = await connection.exchange(self._realm, request)
 
         if self._scope.cancel_called:
             return await checkpoint()
-        self._down, self._round_trip = False, self._clock() - now
-        self._sweep_at = now + SWEEP if sweep else self._sweep_at
-        if self._events[: len(events)] == events:
-            del self._events[: len(events)]
-        self._unrecorded -= recorded
-        self._withdrawn -= withdrawn
-        if reply.accepted:
-            del self._puts[:taken]
-            self._erased -= erased
-            self._released -= released
-        synced = self._heard(reply, now, position)
-        self._owner.send(synced, outdates=bool(synced.drops))
-        del self._fetches[: len(fetches)]
-        for call, get, found in zip(fetches, gets, reply.found, strict=True):
-            self._fetched(call, get, found, now)
-        for _ in range(replies):
-            self._replies.pop(0)()
-        if synced.drops:
+        self._debts.delivered(debts)
+        self._reads.delivered(reads, reply)
+        self._judge(request, reply)
+        self._time(self._clock() - now)
+        if reply.untidy or sweep:
+            self._sweep_at = now if reply.untidy else now + SWEEP
+        if self._behind and debts.is_all and not was_down:
+            self._behind = False
+            if self._marker is not None:
+                self._marker.want(False)
+
+        heard = news.hear(reply, self._rules)
+        has_more = len(reply.intents.opened) == PAGE  # Until all are heard, any entry may be held.
+        self._poll_is_due |= has_more
+        until = -inf if has_more or self._wary else now + self._window
+        self._owner.send(m.Synced(*heard, until, position), outdates=bool(heard.drops))
+        if self._wary:
+            self._let_go()
+        if not has_more:
+            for call, fetched, elsewhere in self._reads.found(reads, reply, news.journal, now):
+                self._owner.send(m.Fetch(call, fetched, elsewhere))
+        self._release(replies)
+        if heard.drops:
             await self._owner.drained()  # The next puts are judged by the owner's log.
 
-    def _next_puts(self, now: float) -> tuple[int, list[Put]]:
-        """How many of the waiting entries are dealt with, and those among them that still hold."""
-        puts, taken, size = [], 0, 0
-        for entry, coded in self._puts[:MAX_PUTS]:
-            taken += 1
-            if not self._owner.state.is_current(entry):
-                continue
-            key = self._key(entry)
-            if entry.size > MAX_RECORD or (data := formats.write_record(entry, coded)) is None:
-                puts.append(Put(key, [], 0, 0, b""))
-                continue
-            tags = [
-                *map(formats.tag_text, {*entry.tags, entry.call_tag}),
-                formats.rules_tag(self._rules),
-                formats.NAMES_ITS_TENANT,
-            ]
-            age = now - entry.born
-            puts.append(Put(key, tags, age, entry.end - now, data))
-            if (size := size + len(data)) > MAX_RECORD:
-                break
-        return taken, puts
+    def _judge(self, request: Request, reply: Reply) -> None:
+        """Decide whether the storage can be trusted, and make up for what it may have lost."""
+        is_another = request.generation not in ("", reply.generation)
+        if is_another:
+            self._debts.record_again()
+            # In a failover, other workers may have used the new primary while this one's
+            # invalidations still went to the old.
+            if self._has_invalidated:
+                self._debts.invalidate(Event("", "", EVERYTHING))
+        self._has_invalidated = bool(request.changes) or (self._has_invalidated and not is_another)
+        if self._marker is None and (self._down or is_another):
+            self._wary_until = system_clock() + GRACE * self._window
+        if reply.owed:
+            self._note_outage("another worker has yet to deliver an invalidation")
+        self._down, self._wary = False, reply.owed or system_clock() < self._wary_until
+        for caveat in reply.caveats:
+            self._warn(caveat)
 
-    def _heard(self, reply: Reply, asked: float, position: int) -> m.Synced:
-        drops = []
-        if reply.events is None:
-            self._journal = DropLog()
-            self._journal.record(EVERYTHING, reply.head)
-            self._unrecorded |= self._intents.keys() if self._generation else set()
-            drops = [EVERYTHING]
-        for head, text in enumerate(reply.events or (), self._head + 1):
-            event = formats.read_event(text)
-            self._journal.record(drop := event.under(self._rules), head)
-            if event.worker != self._worker:
-                drops.append(drop)
-        self._generation, self._head = reply.generation, reply.head
-
-        others, held = {}, None
-        for id, over, text in reply.intents:
-            if not id.startswith(self._worker):
-                others[id] = text
-                if over:  # Its worker died in the middle, so anyone ends it.
-                    self._events.append(formats.read_event(text)._replace(worker=""))
-                    self._withdrawn.add(id)
-            elif id not in self._intents:  # A request that we had given up on arrived late.
-                self._withdrawn.add(id)
-        if others.keys() != self._others:
-            self._others, held = frozenset(others), NOTHING
-            for text in others.values():
-                held |= formats.read_event(text).under(self._rules)
-        return m.Synced(drops, held, asked + WINDOW, position)
-
-    def _fetched(self, call: Progress, get: Get, found: Found, asked: float) -> None:
-        record = formats.read_record(found.data) if found.data else None
-        if call.stage is not Stage.FETCHING:
-            self._released.add(get.key)
-            return
-        if found.leased_at is None:
-            if get.lease and (found.data is None or found.age >= get.fresh):
-                self._leases[call] = get.key
-        elif not self._journal.touched(call.plan.all_tags, found.leased_at):
-            if call.manner.join is Join.WAIT:
-                self._parked.append(call)
-            else:
-                self._owner.send(m.Fetch(call, None, elsewhere=True))
-            return
-        fetched, born = None, asked - found.age
-        if record is not None and (value := record.value_for(call.plan.coder)) is not None:
-            fetched = Fetched(value, record.others, born, record.ttl, record.cost)
-        self._owner.send(m.Fetch(call, fetched))
-
-    def _key(self, read: Plan | Entry) -> str:
-        partition = b"" if read.terms.portable else self._partition
-        return sha256(partition + read.terms.rule + read.key).hexdigest()[:48]
+    def _time(self, round_trip: float) -> None:
+        """Trust runs from when one exchange is sent, and must last until the next one is back."""
+        self._round_trip = round_trip
+        self._slow = self._slow + 1 if 2 * round_trip > self._window else 0
+        if self._slow >= SLOW_EXCHANGES:
+            event = "trust_window is too short for this storage, so hits wait for it"
+            advice = f"{event}; set it to three round trips or more"
+            self._warn(advice, trust_window=f"{self._window:g} s", round_trip=f"{round_trip:.3f} s")

@@ -105,12 +105,8 @@ def _in_storage(location: str, work: "Work", verb: str) -> str:
     if "://" not in backend.name and not os.path.exists(backend.name):
         fail(f"there is no storage at {backend.name}", 1)
 
-    async def main() -> int:
-        with anyio.fail_after(PATIENCE if verb == "clear" else None):  # The other has its own.
-            return await work(backend)
-
     try:
-        return _dropped(anyio.run(main))
+        return _dropped(anyio.run(work, backend))
     except Exception as error:
         fail(f"can't {verb} {backend.name}: {describe(error)}", 1)
 

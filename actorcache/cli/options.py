@@ -41,7 +41,7 @@ Ttl = Annotated[
 ]
 Storage = Annotated[
     str | None,
-    typer.Option("--storage", metavar="PATH|URL", help="A SQLite file, or a redis:// URL."),
+    typer.Option("--storage", metavar="PATH|URL", help="A SQLite file, or the URL of Redis."),
 ]
 Observe = Annotated[
     Path | None,

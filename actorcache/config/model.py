@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +18,7 @@ from pydantic import (
 
 from actorcache.config import plugin_file
 from actorcache.config.errors import ConfigError, Location, closest, explain, show, suggest
+from actorcache.config.locations import check_storage
 from actorcache.config.templates import is_glob, parse_argument, parse_dependency, parse_tag
 from actorcache.config.units import parse_duration, parse_size
 
@@ -85,16 +85,7 @@ def _argument(value: object) -> object:
 
 def _storage(value: object) -> str:
     location = _name(os.fspath(value) if isinstance(value, os.PathLike) else value)
-    scheme, is_url, _ = location.partition("://")
-    if is_url and scheme not in ("redis", "rediss"):
-        raise ValueError(f"{show(scheme)} is no storage; give a file's path, redis:// or rediss://")
-    try:
-        if is_url and (not (url := urlsplit(location)).hostname or url.port == 0):
-            raise ValueError
-    except ValueError:
-        raise ValueError("the URL has no host or a wrong port; write redis://host:6379") from None
-    if "\0" in location or location == ":memory:":
-        raise ValueError(f"{show(location)} is no file's path; for memory only, leave it out")
+    check_storage(location)
     return location
 
 
@@ -224,6 +215,7 @@ class Config(_Section):
     eviction: Literal["lru", "adaptive"] = "lru"
     storage: Annotated[str, BeforeValidator(_storage)] | None = Field(default=None, repr=False)
     storage_namespace: Annotated[str, BeforeValidator(_text)] = ""
+    trust_window: _Duration = Field(default=0.1, gt=0)
     verify: _Share = 0.0
     read_only: bool = False
     max_prefetches: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 8

@@ -108,9 +108,9 @@ class Holds:
         self._change(drop, -1)
 
     def covers(self, tags: Tags) -> bool:
-        return any(tag in self._tags for tag in tags) or any(
-            _fits(tags, glob) for glob in tuple(self._globs)
-        )
+        if not self._tags.keys().isdisjoint(tags):
+            return True
+        return bool(self._globs) and any(_fits(tags, glob) for glob in tuple(self._globs))
 
     def _change(self, drop: Drop, step: int) -> None:
         self.count += step

@@ -7,10 +7,6 @@ from actorcache.core.drops import Drop
 from actorcache.core.entry import Entry
 from actorcache.core.progress import Progress
 
-# Seconds within which another worker's invalidation is seen. Memory is trusted for this long
-# after a question to the storage was sent.
-WINDOW = 0.1
-
 
 @dataclass(slots=True)
 class Outbox:

@@ -62,7 +62,7 @@ class Progress(Struct, eq=False):
     passed_over: str = ""  # If it missed an entry that is there: whether that is fresh or stale.
     missed: Why | None = None  # Why it is to run the tool, if its manner asks for that.
 
-    not_stored: str | None = None  # Once its result is offered: why it was not kept, or "".
+    not_stored: str | None = None  # Once its tool has run: why no result was kept, or "".
 
     def move(self, stage: Stage) -> None:
         if stage not in _NEXT[self.stage]:

@@ -12,7 +12,7 @@
 5. Each lookup that is answered counts once: as a hit, a miss, a join or a bypass. A prefetch is
    none of these. If it runs its tool, it counts as made, and later as used or as wasted.
 6. With a storage, a miss asks it first, and all that others must know goes in the `outbox`. Memory
-   is used only while it is trusted to have heard of their writes.
+   serves a call only if the storage was asked for their writes at most a window before it came.
 7. A call that was planned under an earlier config has that config's tags and key. As a read it is
    not stored, and as a write it covers everything.
 
@@ -27,24 +27,27 @@ from msgspec.structs import replace
 
 from actorcache.core.counters import ToolCounters
 from actorcache.core.departures import CHANGED, COLD, EVICTED, EXPIRED, INVALIDATED, Departures, Why
-from actorcache.core.drops import EVERYTHING, NOTHING, Drop, DropLog, Holds
+from actorcache.core.drops import EVERYTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
 from actorcache.core.entry import Entry, shared_cost, shared_size, size_of
-from actorcache.core.outbox import WINDOW, Outbox
+from actorcache.core.outbox import Outbox
 from actorcache.core.plan import Fetched, Join, Loaded, Settings
 from actorcache.core.progress import Progress, Stage
 from actorcache.core.unused import Unused
 
 
 class State:
-    """The entries, the calls that are open, and the counters. Each method gets the time."""
+    """The entries, the calls that are open, and the counters. Each method gets the time.
+
+    With a storage, it has a `window`: the seconds within which it must see another's invalidation.
+    """
 
     def __init__(
         self,
         max_entries: int,
         max_bytes: int,
         ticket_timeout: float,
-        shared: bool = False,
+        window: float | None = None,
         eviction: str = "lru",
     ) -> None:
         self.entries = Entries(eviction, max_entries, max_bytes)
@@ -52,9 +55,9 @@ class State:
         self.holds = Holds()
         self.counters = ToolCounters()
         self.ready: list[Progress] = []
-        self.outbox = Outbox() if shared else None
-        self.trusted_until = -inf if shared else inf
-        self._elsewhere = NOTHING  # What other workers' writes hold.
+        self.outbox = None if window is None else Outbox()
+        self.trusted_until = inf if window is None else -inf
+        self._window = window or 0.0
         self._fetched_at = 0  # The position at which the storage's last answers were current.
         self._max_entries = max_entries
         self._max_bytes = max_bytes
@@ -87,7 +90,7 @@ class State:
                 unused.use(entry, entry.cost)
 
     def lookup(self, call: Progress, now: float) -> None:
-        plan, manner = call.plan, call.manner
+        plan, manner, call.started = call.plan, call.manner, now
         self._departures.is_wanted |= manner.explain
         if plan.bypass:
             self._bypass(call, now)
@@ -98,11 +101,12 @@ class State:
             or manner.prefetch
             or not (self._serve(call, now) or self._join(call, now))
         ):
-            self._flights[plan.key] = self._leader(call, now)
             if self.outbox is not None and plan.terms.rule and manner.fetch and not manner.refresh:
+                self._lead(call, -inf)  # The storage may yet confirm a flight that is running.
                 self._start(call, now, Stage.FETCHING)
                 self.outbox.fetches.append(call)
             else:
+                self._lead(call, now)
                 self._miss(call, now)
 
     def fallback(self, key: bytes, was_hit: bool, now: float) -> Entry | None:
@@ -110,7 +114,7 @@ class State:
 
         One that `was_hit` has been counted, and failed only to refresh the entry that it found.
         """
-        if (entry := self._servable(key, now)) is None or was_hit:
+        if (entry := self._servable(key, now, now)) is None or was_hit:
             return entry
         if now >= entry.deadline + entry.terms.stale_if_error:
             return None
@@ -120,7 +124,7 @@ class State:
     def _is_needless(self, prefetch: Progress, now: float) -> bool:
         """Whether its answer is here or on its way, or a write would hide it."""
         plan = prefetch.plan
-        entry, leader = self._servable(plan.key, now), self._flights.get(plan.key)
+        entry, leader = self._servable(plan.key, now, now), self._flights.get(plan.key)
         return (
             (entry is not None and now < entry.deadline)
             or (leader is not None and not self._outdated(leader, now))
@@ -139,9 +143,10 @@ class State:
             call.move(Stage.CLOSED)
         self.ready.append(call)
 
-    def _servable(self, key: bytes, now: float) -> Entry | None:
+    def _servable(self, key: bytes, now: float, came: float) -> Entry | None:
+        """For a call that `came` at that time."""
         entry = self.entries.index.get(key)
-        if entry is None or now >= self.trusted_until:
+        if entry is None or came >= self.trusted_until:
             return None
         if now >= entry.end:
             self._remove(entry, EXPIRED)
@@ -150,7 +155,7 @@ class State:
         return None if self.holds.count and self.holds.covers(entry.tags) else entry
 
     def _usable(self, call: Progress, now: float) -> Entry | None:
-        entry = self._servable(call.plan.key, now)
+        entry = self._servable(call.plan.key, now, call.started)
         if entry is None or now >= entry.deadline + entry.terms.stale_while_revalidate:
             return None
         return entry if now - entry.born <= call.manner.max_age else None
@@ -170,15 +175,21 @@ class State:
         self.ready.append(call)
         return True
 
-    def _join(self, call: Progress, now: float) -> bool:
+    def _joinable(self, call: Progress) -> Progress | None:
         leader = self._flights.get(call.plan.key)
         if (
             leader is None
+            or leader is call
             or call.manner.join is Join.RUN
             or leader in call.manner.parents
-            or self._outdated(leader, now)
+            or self._outdated(leader, call.started)
             or (self._writing.count and self._writing.covers(leader.plan.all_tags))
         ):
+            return None
+        return leader
+
+    def _join(self, call: Progress, now: float) -> bool:
+        if (leader := self._joinable(call)) is None:
             return False
         if call.manner.join is Join.REPORT:
             self._report(call)
@@ -195,15 +206,15 @@ class State:
         call.move(Stage.CLOSED)
         self.ready.append(call)
 
-    def _leader(self, call: Progress, now: float) -> Progress:
-        """The read that later ones should join, now that this one is about to run."""
+    def _lead(self, call: Progress, came: float) -> None:
+        """Let later reads join this one, unless an earlier one will do for them."""
         leader = self._flights.get(call.plan.key)
-        return (
-            call if leader is None or call.manner.refresh or self._outdated(leader, now) else leader
-        )
+        if leader is None or call.manner.refresh or self._outdated(leader, came):
+            self._flights[call.plan.key] = call
 
-    def _outdated(self, read: Progress, now: float) -> bool:
-        if now >= self.trusted_until and now >= read.started + WINDOW:
+    def _outdated(self, read: Progress, came: float) -> bool:
+        """For a call that `came` at that time."""
+        if came >= self.trusted_until and came >= read.started + self._window:
             return True
         return self._log.touched(read.plan.all_tags, read.began)
 
@@ -244,20 +255,20 @@ class State:
 
     # The storage
 
-    def synced(self, drops: Iterable[Drop], held: Drop | None, until: float, position: int) -> None:
-        """Other workers have invalidated `drops`, and their running writes now hold `held`.
+    def synced(
+        self, drops: list[Drop], held: list[Drop], freed: list[Drop], until: float, position: int
+    ) -> None:
+        """Other workers have invalidated `drops`. Their writes now hold `held`, and not `freed`.
 
         The storage had this worker's own invalidations up to `position`.
         """
         up_to_date = self._log.latest <= position
-        if held:
-            self.holds.add(held)
+        for hold in held:
+            self.holds.add(hold)
         for drop in drops:
             self._drop(drop, Why("invalidated elsewhere"))
-        if held is not None:
-            if self._elsewhere:
-                self.holds.remove(self._elsewhere)
-            self._elsewhere = held
+        for hold in freed:
+            self.holds.remove(hold)
         self.trusted_until = until
         self._fetched_at = self.position if up_to_date else position
 
@@ -274,15 +285,20 @@ class State:
             self._share(entry, self._end(call, Stage.CLOSED))
             call.entry, call.would_wait = entry, call.manner.prefetch is not None
             self.ready.append(call)
-        elif elsewhere or (not call.manner.prefetch and self._usable(call, now) is not None):
+        elif (
+            elsewhere
+            or self._joinable(call) is not None
+            or (not call.manner.prefetch and self._usable(call, now) is not None)
+        ):
             waiters = self._end(call, Stage.NEW)
-            if call.manner.prefetch or not self._serve(call, now):
+            if call.manner.prefetch or not (self._serve(call, now) or self._join(call, now)):
                 self._report(call)
             self._hand_over(waiters, now)
         else:
             # The tool has not begun, so the flight begins anew: with the same waiters and lease.
             waiting = call.waiters
             del self._open[call]
+            self._lead(call, call.started)
             self._miss(call, now)
             call.waiters = waiting
 
@@ -324,8 +340,7 @@ class State:
         if call.stage is Stage.CLOSED:
             return
         if self._is_old(call):
-            call.not_stored = "reconfigured"
-            return self.reject(call, call.not_stored, now)
+            return self.reject(call, "reconfigured", now)
         value, counters = loaded.value, self.counters[call.plan.tool]
         entry = Entry(
             loaded.key,
@@ -388,6 +403,7 @@ class State:
         """
         if call.stage is Stage.CLOSED:
             return
+        call.not_stored = reason
         if not call.manner.tentative:
             self.counters[call.plan.tool].not_stored[reason] += 1
         self._lose(call)

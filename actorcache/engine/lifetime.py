@@ -145,7 +145,8 @@ class Engine:
     def _new_host(self) -> Host:
         config, backend = self.config, self.backend
         limits = config.max_entries, config.max_bytes, config.ticket_timeout
-        owner = Owner(State(*limits, self.has_storage, config.eviction), self.clock)
+        window = config.trust_window if self.has_storage else None
+        owner = Owner(State(*limits, window, config.eviction), self.clock)
         storage = None
         if backend is not None:
             storage = partial(

@@ -135,7 +135,7 @@ def _plan(call: Call, base: bytes, key: bytes) -> Plan:
 
 def _explained(engine: Engine, ticket: Ticket, why: Why) -> Why:
     """The state knows neither what a validator stands for, nor how the storage is doing."""
-    if (storage := engine.host.storage) is not None and not storage.health.up:
+    if (storage := engine.host.storage) is not None and not storage.is_up:
         return Why("storage down")
     if why is CHANGED:
         return Why("changed version" if ticket._files is None else "changed file")
@@ -302,10 +302,19 @@ async def invalidate(engine: Engine, drop: Drop, plain: bool = False) -> int:
         await driver.wait(dropped)
     if engine.has_storage:
         await driver.drain(deliver=True)
+        _warn_if_unheard(engine)
     count: int = dropped.value or 0
     if engine.config.metrics.log_cache_operations:
         log("info", "invalidate", entries=count)
     return count
+
+
+def _warn_if_unheard(engine: Engine) -> None:
+    if not engine.owner.running:
+        event = "nothing was invalidated in the storage, because the cache is not running"
+        engine.warn(f"{event}; enter its block first, or call erase, which needs none")
+    elif (storage := engine.host.storage) is not None:
+        storage.warn_if_behind()
 
 
 def forget(engine: Engine, tag: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, msgpack
 
-from actorcache.core.entry import Value
+from actorcache.core.entry import Entry, Value
 from actorcache.rules.copies import ATOMS, MAX_DEPTH, follow, recipe_for, same
 from actorcache.rules.sizes import Unmeasurable, deep_size
 
@@ -34,7 +34,7 @@ def freeze(result: Any) -> Value | str:
         return "unencodable"
 
 
-def is_plain(value: Value) -> bool:
+def is_plain(value: Value | Entry) -> bool:
     """Whether it is data that any worker can read back as it is."""
     return value.thaw is unpack or value.thaw is same
 

@@ -3,23 +3,38 @@
 A realm is all that one upstream's workers share. It has records, a journal of invalidations, the
 intents of writes that have not ended, and leases on reads that are running. Its generation changes
 whenever it may have lost any of that; its head counts the journal's events.
+
+No exchange does work that grows with the realm. It frees one slice of records at most. If an
+invalidation covers more, it becomes a purge, which hides them at once and frees them in later
+sweeps. Workers of revision 1 know nothing of purges. So while there is one, the realm has the
+intent `PURGING`, which they take for a write that may change everything.
 """
 
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
+if TYPE_CHECKING:
+    from actorcache.storage.sqlite.marks import Marks
+
+REVISION = 2  # Of format 1. It adds tables and keys, which revision 1 passes over.
 DEADLINE = 0.5  # Seconds for one exchange, and for the first connection.
 JOURNAL = 1024  # Events kept. A worker that is further behind forgets its memory.
+CLOSED = 4096  # Ids of withdrawn intents kept. A worker that is further behind lists them anew.
+PAGE = 512  # New intents in one reply.
+REPLY_BYTES = 2**20  # Once the records in a reply come to this, further gets are left out.
 OVERHEAD = 200  # Bytes counted for each record, and a third of that for each of its tags.
+REST = 0.02  # Seconds after a sweep in which no worker's sweep frees anything.
+PURGING = "purging"
+PURGING_LASTS = 60.0  # If no slice is freed for so long, revision 1 empties the realm itself.
 
 
 class Put(Struct):
     key: str
-    tags: list[str]
+    tags: list[str]  # Exactly one of them begins with `rules:`.
     age: float
-    life: float  # Seconds that it has left. With none, this only erases.
+    life: float  # Seconds that it has left. With none, this only erases, and is never refused.
     data: bytes
 
     @property
@@ -28,7 +43,7 @@ class Put(Struct):
 
 
 class Change(Struct):
-    """Delete the records that match, and add `event` to the journal.
+    """Invalidate the records that match, and add `event` to the journal.
 
     A record matches if it has all of `within`, and one of `tags` or a tag that fits one of
     `patterns`. If `spare` is set, so does each record with a `rules:` tag other than that.
@@ -45,43 +60,70 @@ class Change(Struct):
 
 
 class Get(Struct):
-    """With a `lease`, take it for that long, unless there is a record younger than `fresh`."""
+    """With a `lease`, take it for that long, unless there is a record younger than `fresh`.
+
+    An `heir` takes only a lease that has run out, and none that its holder has given up.
+    """
 
     key: str
     fresh: float
     lease: float = 0.0
+    heir: bool = False
 
 
 class Request(Struct):
-    """Carried out in the order of its fields."""
+    """Carried out in the order of its fields. The second to the fourth are from the last reply."""
 
     worker: str
     generation: str = ""
     head: int = 0
+    seen: tuple[int, int] = (0, 0)
     max_bytes: int = 0
-    puts: list[Put] = []  # Refused unless generation and head are still the realm's.
+    # One is refused if an event after `head` may concern it, or if room is yet to be made for it.
+    puts: list[Put] = []
     changes: list[Change] = []
     intents: list[tuple[str, float, str]] = []  # Id, seconds, event.
     withdrawn: list[str] = []  # Intents' ids.
-    leases: list[tuple[str, float]] = []  # This worker's, to renew or, with 0, to give up.
+    # This worker's, to renew or, with 0, to give up. One whose put is refused is not given up.
+    leases: list[tuple[str, float]] = []
     gets: list[Get] = []
-    sweep: bool = False  # Free what has ended. This fails if the storage can't be written.
+    sweep: bool = False  # Free one slice. This fails if the storage can't be written.
+
+
+class Intent(NamedTuple):
+    id: str
+    ends: float  # On the storage's clock.
+    event: str
+
+
+class Intents(NamedTuple):
+    """How the open intents have changed since the request's `seen`."""
+
+    seen: tuple[int, int]
+    closed: list[str] | None  # None if some are lost. Then `opened` begins again with the first.
+    opened: list[Intent]  # One page. If it is full, more may follow.
+    unlisted: list[Intent]  # All that are open and will not be reported in the other two.
 
 
 class Found(NamedTuple):
     data: bytes | None
     age: float
     leased_at: int | None  # The head at which another worker took the lease that it still has.
+    took_lease: bool = False
 
 
 class Reply(NamedTuple):
     generation: str
     head: int
+    now: float  # The storage's clock.
     events: list[str] | None  # Those after the request's head; None if some are lost.
-    accepted: bool
-    dropped: int
-    intents: list[tuple[str, bool, str]]  # Id, whether its time is over, event.
-    found: list[Found]
+    intents: Intents
+    refused: list[str]  # The keys of puts.
+    found: list[Found]  # For the first gets, and for one at least.
+    dropped: int  # How many invalidated records this exchange freed.
+    untidy: bool  # A sweep would have more to free.
+    owed: bool = False  # Another worker has left a mark: it has an invalidation to deliver.
+    caveats: tuple[str, ...] = ()  # What the operator should know.
 
 
 class Connection(Protocol):
@@ -96,12 +138,16 @@ class Connection(Protocol):
 class Backend(Protocol):
     name: str  # For messages: it holds no password.
 
+    @property
+    def marks(self) -> "Marks | None":
+        """A storage without marks refuses every exchange while it would refuse an invalidation."""
+
     def connect(self) -> AbstractAsyncContextManager[Connection]: ...
 
 
 def backend_for(location: str) -> Backend:
     """Raises MissingExtra for a Redis URL without coredis."""
-    if location.startswith(("redis://", "rediss://")):
+    if "://" in location:
         from actorcache.storage.redis import Redis
 
         return Redis(location)
@@ -110,8 +156,13 @@ def backend_for(location: str) -> Backend:
     return Sqlite(location)
 
 
-def describe(error: BaseException) -> str:
-    """Why a storage could not be used, in one line."""
+def first_of(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    """Why a storage could not be used, in one line."""
+    error = first_of(error)
     return f"{type(error).__name__}: {error}"[:300]

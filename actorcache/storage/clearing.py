@@ -1,5 +1,7 @@
 """Remove records over a connection of one's own, as `clear` and `erase` do."""
 
+from collections.abc import AsyncIterator
+
 import anyio
 from msgspec.structs import replace
 
@@ -8,7 +10,9 @@ from actorcache.rules.selection import Person, select
 from actorcache.storage.backend import Backend, Change, Connection, Request, describe
 from actorcache.storage.formats import NAMES_ITS_TENANT, Event
 
-PATIENCE = 4.0  # Seconds for which an erasure is tried.
+PATIENCE = 4.0  # Seconds for which an erasure is tried without progress.
+CLEAR_PATIENCE = 30.0
+PAUSE = 0.005  # Between two slices, so that the workers get their turn.
 SCRUB_PATIENCE = 300.0  # To rewrite a large file takes longer.
 
 
@@ -18,8 +22,12 @@ class StorageError(OSError):
 
 async def clear(backend: Backend, drop: Drop, realm: str | None = None) -> int:
     """Invalidate in one realm or in all, as a worker would. Returns how many records went."""
-    async with backend.connect() as connection:
-        return await _change(connection, [Event("", "", drop).change()], realm)
+    count = 0
+    with anyio.fail_after(CLEAR_PATIENCE) as scope:
+        async with backend.connect() as connection:
+            async for freed in _slices(connection, [Event("", "", drop).change()], realm):
+                count, scope.deadline = count + freed, anyio.current_time() + CLEAR_PATIENCE
+    return count
 
 
 async def erase(backend: Backend, person: Person, realm: str | None = None) -> int:
@@ -36,7 +44,10 @@ async def erase(backend: Backend, person: Person, realm: str | None = None) -> i
         while True:
             try:
                 async with backend.connect() as connection:
-                    count += await _change(connection, changes, realm)
+                    async for freed in _slices(connection, changes, realm):
+                        count += freed
+                        scope.deadline = anyio.current_time() + PATIENCE
+                        deadline = scope.deadline if freed else deadline
                     scope.deadline += SCRUB_PATIENCE
                     await connection.scrub()
                     return count
@@ -46,7 +57,18 @@ async def erase(backend: Backend, person: Person, realm: str | None = None) -> i
     raise StorageError(f"{backend.name} has not confirmed the erasure; try again: {why}")
 
 
-async def _change(connection: Connection, changes: list[Change], realm: str | None) -> int:
-    request = Request("", changes=changes)
-    realms = await connection.realms() if realm is None else [realm]
-    return sum([(await connection.exchange(name, request)).dropped for name in realms])
+async def _slices(
+    connection: Connection, changes: list[Change], realm: str | None
+) -> AsyncIterator[int]:
+    """Hide the records in every realm, and then free them. Yields how many each step has freed."""
+    untidy = []
+    for name in await connection.realms() if realm is None else [realm]:
+        reply = await connection.exchange(name, Request("", changes=changes))
+        untidy += [name] * reply.untidy
+        yield reply.dropped
+    while untidy:
+        await anyio.sleep(PAUSE)
+        reply = await connection.exchange(untidy[-1], Request("", sweep=True))
+        if not reply.untidy:
+            untidy.pop()
+        yield reply.dropped

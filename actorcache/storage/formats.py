@@ -144,6 +144,9 @@ def rules_tag(rules: str) -> str:
     return f"rules:{rules}"
 
 
+FLUSH = Event("", "", EVERYTHING).change()
+
+
 def rules_digest(rules: Rules) -> str:
     """Equal for rules that agree on which writes change which reads."""
     return digest(*rules.dependencies)[:16]

@@ -20,7 +20,7 @@ TOOLS = [
 def patient(monkeypatch):
     """A loaded machine must not look like a failing disk."""
     monkeypatch.setattr("actorcache.actors.storage.DEADLINE", 10)
-    monkeypatch.setattr("actorcache.storage.sqlite.BUSY_TIMEOUT", 5)
+    monkeypatch.setattr("actorcache.storage.sqlite.file.BUSY_TIMEOUT", 5)
 
 
 async def fetch(folder, synthesize):

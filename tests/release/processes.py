@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -35,6 +35,14 @@ class Outage(AssertionError):
     def check(cls, stderr):
         if "warning" in stderr and "storage" in stderr:
             raise cls(stderr)
+
+
+def despite_stalls(attempt):
+    """Only an outage is tried again, and one that lasts still fails the test."""
+    for _ in range(2):
+        with suppress(Outage):
+            return attempt()
+    return attempt()
 
 
 @dataclass(frozen=True)

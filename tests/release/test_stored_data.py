@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import subprocess
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -14,30 +11,12 @@ from tests.servers import scripted
 from tests.servers.redis_server import RedisServer
 from tests.stdio.client import STATELESS, LineClient, handshake, run, tool_call
 
-from .application import INVALIDATIONS, RULES
-from .processes import ROOT, Code, Outage, http_proxy, http_server
+from .application import INVALIDATIONS
+from .processes import Outage, despite_stalls, http_proxy, http_server
 
-RELEASE = "5616ee7"
 STEPS = "read", "write", "read", "flush", "read"
 ERAS = {"handshake": {}, "stateless": STATELESS}
 on_each_loop = pytest.mark.parametrize("loop", ["asyncio", "trio"])
-
-
-@pytest.fixture(scope="module")
-def today(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("work")
-    (folder / "cache.json").write_text(json.dumps(RULES))
-    return Code.today(folder)
-
-
-@pytest.fixture(scope="module")
-def release(today, tmp_path_factory):
-    source = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", "--output", source / "code.tar", RELEASE, "actorcache"]
-    if shutil.which("git") is None or run(command, cwd=ROOT).returncode:
-        pytest.skip(f"commit {RELEASE} is missing; these tests need a clone with its whole history")
-    subprocess.run(["tar", "-xf", "code.tar"], cwd=source, check=True)
-    return replace(today, source=source)
 
 
 @pytest.fixture(scope="module")
@@ -67,14 +46,6 @@ def upgrade(release, today, tmp_path_factory):
 def server():
     with http_server() as server:
         yield server
-
-
-def despite_stalls(attempt):
-    """Only an outage is tried again, and one that lasts still fails the test."""
-    for _ in range(2):
-        with suppress(Outage):
-            return attempt()
-    return attempt()
 
 
 # Each of these three returns, for each `read` among the steps, who wrote the answer to each call.

@@ -12,6 +12,7 @@ from pathlib import Path
 from . import missing
 
 SLOTS = 16384
+SERVICE = "cache"
 
 
 class ReplyError(Exception):
@@ -24,9 +25,12 @@ def free_port():
 
 
 class RedisServer:
-    """`options` go to the server. REDIS_SERVER names another program, such as valkey-server."""
+    """`options` go to the server. REDIS_SERVER names another default for `program`."""
 
-    def __init__(self, folder, *options, password=None):
+    READY = "Ready to accept"
+
+    def __init__(self, folder, *options, password=None, program=None):
+        self._program = program or os.environ.get("REDIS_SERVER", "redis-server")
         self.folder = Path(folder)
         self.port = free_port()
         self.password = password
@@ -58,12 +62,12 @@ class RedisServer:
     def restart(self):
         """Start on the same port, with what the last `SAVE` kept: by default, nothing."""
         self.kill()
-        program = shutil.which(os.environ.get("REDIS_SERVER", "redis-server"))
+        program = shutil.which(self._program)
         if program is None:
-            missing("redis-server (a system package)")
+            missing(f"{self._program} (a system package)")
         self.folder.mkdir(parents=True, exist_ok=True)
         log = self.folder / "redis.log"
-        command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [program, *self._first_words(), "--bind", "127.0.0.1", "--port", str(self.port)]
         with log.open("w") as output:
             self._process = subprocess.Popen(
                 [*command, *self._options],
@@ -76,11 +80,14 @@ class RedisServer:
         while self._process.poll() is None and time.monotonic() < deadline:
             # The log comes first: should another process have taken the port, it is left alone.
             with suppress(OSError, ReplyError):
-                if "Ready to accept" in log.read_text() and self.command("PING"):
+                if self.READY in log.read_text() and self.command("PING"):
                     return
             time.sleep(0.005)
         self.kill()
         raise RuntimeError(f"redis-server did not start:\n{log.read_text()}")
+
+    def _first_words(self):
+        return ["--save", ""]
 
     def command(self, *args):
         """The reply: bytes, an integer, None or a list of these."""
@@ -93,6 +100,71 @@ class RedisServer:
                 _read(replies)
             connection.sendall(_encode(*args))
             return _read(replies)
+
+
+class Sentinel(RedisServer):
+    READY = "+monitor"
+
+    def __init__(self, folder, primary, password=None):
+        super().__init__(folder, password=password)
+        self._primary = primary
+
+    def _first_words(self):
+        lines = [
+            f"monitor {SERVICE} 127.0.0.1 {self._primary.port} 2",
+            f"down-after-milliseconds {SERVICE} 400",
+            f"failover-timeout {SERVICE} 1500",
+            *([f"auth-pass {SERVICE} {self._primary.password}"] if self._primary.password else []),
+        ]
+        (file := self.folder / "sentinel.conf").write_text(
+            "".join(f"sentinel {x}\n" for x in lines)
+        )
+        return [str(file), "--sentinel"]
+
+    @property
+    def primary_port(self):
+        return int(self.command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE)[1])
+
+    def knows(self, what):
+        """How many `replicas` or other `sentinels` it is in touch with."""
+        peers = (
+            dict(zip(p[::2], p[1::2], strict=True)) for p in self.command("SENTINEL", what, SERVICE)
+        )
+        return sum(
+            peer[b"flags"] in (b"slave", b"sentinel") and bool(peer[b"runid"]) for peer in peers
+        )
+
+
+@contextmanager
+def sentinel_group(folder):
+    """A primary, its replica, and a list of three Sentinels that are ready to fail over."""
+    with ExitStack() as stack:
+        primary = stack.enter_context(
+            RedisServer(folder / "first", "--repl-diskless-sync-delay", 0)
+        )
+        replica = stack.enter_context(
+            RedisServer(folder / "second", "--replicaof", "127.0.0.1", primary.port)
+        )
+        wait_for("the replica", lambda: b"link_status:up" in replica.command("INFO", "replication"))
+        sentinels = [stack.enter_context(Sentinel(folder / str(n), primary)) for n in range(3)]
+        wait_for(
+            "the Sentinels",
+            lambda: all((s.knows("replicas"), s.knows("sentinels")) == (1, 2) for s in sentinels),
+        )
+        yield primary, replica, sentinels
+
+
+def sentinel_url(sentinels):
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
+    return f"redis+sentinel://{hosts}/{SERVICE}"
+
+
+def wait_for(what, condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"{what} did not get ready")
+        time.sleep(0.05)
 
 
 @contextmanager
@@ -110,11 +182,10 @@ def redis_cluster(folder):
             for other in nodes:
                 other.command("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
             nodes.append(node)
-        deadline = time.monotonic() + 30
-        while not all(b"cluster_state:ok" in node.command("CLUSTER", "INFO") for node in nodes):
-            if time.monotonic() > deadline:
-                raise RuntimeError("the cluster did not form")
-            time.sleep(0.05)
+        wait_for(
+            "the cluster",
+            lambda: all(b"cluster_state:ok" in node.command("CLUSTER", "INFO") for node in nodes),
+        )
         yield nodes
 
 

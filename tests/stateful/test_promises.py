@@ -84,6 +84,7 @@ def openings(writes):
             [("read", 0, "prefetch"), answered, step, read]
             for step in (read, *writing, ("jump", 60))
         ],
+        [[("read", n, "prefetch"), answered, ("read", n, "wait")] for n in WHICH],
         [[start, read, read, ("cancel", which)] for which in (-3, -2)],
     ]
 

@@ -1,6 +1,14 @@
 import pytest
 
 from ..servers.redis_server import RedisServer
+from .fleet import Fleet
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    fleet = Fleet(tmp_path)
+    yield fleet
+    fleet.close()
 
 
 @pytest.fixture

@@ -1,11 +1,25 @@
 """What backend.py promises, of every backend."""
 
 import os
+from tempfile import TemporaryDirectory
 
 import pytest
 
-from actorcache.storage.backend import JOURNAL, Change, Found, Get, Put, Request, backend_for
-from actorcache.storage.formats import tag_text
+from actorcache.core.drops import EVERYTHING, Drop
+from actorcache.rules.tags import named, tag
+from actorcache.storage.backend import (
+    CLOSED,
+    JOURNAL,
+    PAGE,
+    REPLY_BYTES,
+    Change,
+    Found,
+    Get,
+    Put,
+    Request,
+    backend_for,
+)
+from actorcache.storage.formats import Event, tag_text
 
 from ..servers.redis_server import RedisServer, redis_cluster
 from .worker import until
@@ -13,13 +27,15 @@ from .worker import until
 LONG = 3600.0
 INSTANT = 0.001
 NOTHING = Found(None, 0.0, None)
+TAKEN = Found(None, 0.0, None, took_lease=True)
+MANY = 600  # More records than one exchange frees.
 ODD_NAMES = [
     *("a", "A", "ab", "a\0", "a\0b", "a\1b", "a\nb", "a b", "a\x7f", "a'b", 'a"b', "a\\", "a%"),
     *("a_", "a.", "a-", "a$", "a(", "a*", "a?", "a[b]", "a]", "{a}", "é", "天気", "🙂", "\ud800"),
 ]
 
 
-@pytest.fixture(scope="module", params=["sqlite", "redis", "cluster"])
+@pytest.fixture(scope="module", params=["sqlite", "redis", "valkey by socket", "cluster"])
 def location(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "sqlite":
@@ -27,6 +43,11 @@ def location(request, tmp_path_factory):
     elif request.param == "redis":
         with RedisServer(folder) as server:
             yield server.url
+    elif request.param == "valkey by socket":
+        with TemporaryDirectory(dir="/tmp") as short:  # A socket's path has a hundred bytes.
+            socket = f"{short}/valkey.sock"
+            with RedisServer(folder, "--unixsocket", socket, program="valkey-server"):
+                yield f"unix://{socket}?db=1"
     else:
         with redis_cluster(folder) as nodes:
             yield nodes[0].url
@@ -43,7 +64,17 @@ class Worker:
         request = Request(self.name, **self.state | fields)
         reply = await self.connection.exchange(self.realm, request)
         self.state |= {"generation": reply.generation, "head": reply.head}
+        self.state["seen"] = reply.intents.seen
         return reply
+
+    async def tidy(self):
+        """Sweep until all is freed. Returns how many invalidated records each sweep freed."""
+        counts = []
+        while True:
+            reply = await self.connection.exchange(self.realm, Request("", sweep=True))
+            counts.append(reply.dropped)
+            if not reply.untidy:
+                return counts
 
     async def get(self, key, fresh=LONG, lease=0.0):
         return (await self(gets=[Get(key, fresh, lease)])).found[0]
@@ -77,17 +108,25 @@ async def bob(join):
 
 
 def put(key, *tags, age=0.0, life=LONG, data=b"data"):
-    return Put(key, [*tags], age, life, data)
+    rules = [] if any(tag.startswith("rules:") for tag in tags) else ["rules:1"]
+    return Put(key, [*tags, *rules], age, life, data)
+
+
+def change(*names, rules=""):
+    return Event("w", rules, named(names)).change()
+
+
+def opened(reply):
+    return [(intent.id, intent.ends <= reply.now, intent.event) for intent in reply.intents.opened]
 
 
 async def an_instant(worker):
-    """Redis's clock can't be passed in, so an intent in a realm of its own serves as a timer."""
-    timer = Worker(worker.connection, os.urandom(8).hex(), "timer")
-    await timer()
-    await timer(intents=[("timer:1", 2 * INSTANT, "an event")])
+    """Redis's clock can't be passed in, so this waits until it has moved."""
+    timer = Worker(worker.connection, worker.realm, "timer")
+    start = (await timer()).now
 
     async def is_over():
-        return (await timer()).intents == [("timer:1", True, "an event")]
+        return (await timer()).now > start + 2 * INSTANT
 
     await until(is_over)
 
@@ -95,14 +134,16 @@ async def an_instant(worker):
 async def test_a_newcomer_learns_the_generation_and_that_it_missed_events(ann):
     reply = await ann.connection.exchange(ann.realm, Request("new"))
     assert reply.generation
-    assert reply == (ann.state["generation"], 0, None, False, 0, [], [])
-    assert await ann() == (reply.generation, 0, [], True, 0, [], [])
+    assert (reply.generation, reply.head) == (ann.state["generation"], 0)
+    assert (reply.events, reply.intents.closed) == (None, None)
+    reply = await ann()
+    assert (reply.events, reply.intents.closed, reply.untidy, reply.caveats) == ([], [], False, ())
 
 
 @pytest.mark.parametrize("data", [bytes(range(256)), b"x" * 2**20], ids=["every byte", "large"])
 async def test_a_record_comes_back_with_its_age(ann, bob, data):
     await ann(puts=[put("k", age=100, data=data)])
-    found, absent = (await bob(gets=[Get("k", LONG), Get("other", LONG)])).found
+    absent, found = (await bob(gets=[Get("other", LONG), Get("k", LONG)])).found
     assert (found.data, found.leased_at, absent) == (data, None, NOTHING)
     assert 100 <= found.age < 160
 
@@ -120,12 +161,94 @@ async def test_a_put_without_life_erases(ann):
     assert await ann.has("ab") == ["b"]
 
 
-async def test_a_put_is_refused_from_a_worker_that_is_behind(ann, bob):
-    await bob(changes=[Change("e", ["unrelated"])])
-    assert not (await ann(puts=[put("a")])).accepted
-    assert not (await ann(puts=[put("b")], generation="another")).accepted
-    assert (await ann(puts=[put("c")])).accepted
-    assert await ann.has("abc") == ["c"]
+async def test_a_put_is_refused_only_if_an_event_that_its_worker_has_not_heard_concerns_it(
+    ann, bob
+):
+    def record(key, tool, id):
+        return put(key, tag_text(f"tool:{tool}"), "user:*", tag_text(tag("user", id)))
+
+    records = [record("a", "get_user", "1"), record("b", "get_user", "2"), record("c", "天気", "3")]
+    for event, refused in [
+        (change("user:4", "order:1", "tool:get", "tool:find_*", "tool:*_admin", rules="1"), ""),
+        (change("user:1"), "a"),
+        (change("user:*"), "abc"),
+        (change("tool:get_user"), "ab"),
+        (change("tool:*_us?r"), "ab"),
+        (change("tool:g[ae]t_user"), "ab"),
+        (change("tool:天気"), "c"),
+        (change("tool:天*"), "c"),
+        (change("user:4", rules="2"), "abc"),
+        (Event("", "", EVERYTHING).change(), "abc"),
+        (Change("an event of a later release"), "abc"),
+    ]:
+        await bob(changes=[event])
+        assert (await ann(puts=records)).refused == [*refused], event
+        assert (await ann(puts=records)).refused == []
+    assert (await ann(puts=records, generation="another")).refused == [*"abc"]
+
+
+async def test_an_event_with_an_odd_name_stops_the_put_that_has_it(ann, bob):
+    for name in (f"tool:{name}" for name in ODD_NAMES):
+        await bob(changes=[Event("", "", Drop(frozenset({name}))).change()])
+        assert (await ann(puts=[put("k", tag_text(name))])).refused == ["k"], name
+
+
+async def test_a_reply_is_bounded_in_bytes(ann):
+    await ann(puts=[put(key, data=bytes(REPLY_BYTES * 2 // 3)) for key in "abc"])
+    assert len((await ann(gets=[Get(key, LONG) for key in "abc"])).found) == 2
+
+
+async def fill(worker, *tags, prefix="k"):
+    keys = [f"{prefix}{n}" for n in range(MANY)]
+    await worker(puts=[put(key, *tags) for key in keys])
+    return keys
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tags": ["tool:search"]},
+        {"patterns": [["tool:", "ch"]]},
+        {"tags": ["ann"], "within": ["tool:search"]},
+        {"tags": ["ann"], "unless": "tool:other"},
+        {"spare": "rules:2"},
+    ],
+    ids=str,
+)
+async def test_a_large_invalidation_hides_at_once_and_is_freed_in_slices(ann, bob, fields):
+    gone = await fill(ann, "tool:search", "ann")
+    kept = await fill(ann, "tool:other", "ann", "rules:2", prefix="other")
+    first = await ann(changes=[Change("e", **fields)])
+    assert (first.untidy, opened(first), first.intents.unlisted) == (True, [], [])
+    assert await bob.has(gone + kept) == kept
+    await bob(puts=[put(gone[-1], "tool:search", "ann"), put("new", "tool:search", "ann")])
+    assert await bob.has([*gone, "new"]) == [gone[-1], "new"]
+    counts = [first.dropped, *await bob.tidy()]
+    assert sum(counts) == MANY - 1
+    assert max(counts) < MANY / 2
+    assert await bob.has([*gone, "new", *kept]) == [gone[-1], "new", *kept]
+
+
+async def test_a_second_invalidation_hides_what_was_put_since_the_first(ann):
+    keys = await fill(ann, "t", "u")
+    for within in [], ["u"]:
+        await ann(changes=[Change("e", ["t"])])
+        await ann(puts=[put("new", "t", "u")])
+        await ann(changes=[Change("e", ["t"], within=within)])
+        assert await ann.has([*keys, "new"]) == []
+    await ann.tidy()
+    assert await ann.has([*keys, "new"]) == []
+
+
+async def test_hidden_records_make_room_before_any_other_and_a_put_waits_for_that(ann):
+    await ann(puts=[put("kept", life=100)])
+    await fill(ann, "t")
+    await ann(changes=[Change("e", ["t"])])
+    ann.state["max_bytes"], tries = MANY * put("k", "t").size, 1
+    while (await ann(puts=[put("large", data=bytes(ann.state["max_bytes"] - 1000))])).refused:
+        tries += 1
+    assert tries > 1
+    assert await ann.has(["kept", "large"]) == ["kept", "large"]
 
 
 async def test_a_request_is_carried_out_in_the_order_of_its_fields(ann):
@@ -136,7 +259,7 @@ async def test_a_request_is_carried_out_in_the_order_of_its_fields(ann):
         withdrawn=["i"],
         gets=[Get("a", LONG), Get("b", LONG)],
     )
-    assert (reply.accepted, reply.dropped, reply.events, reply.intents) == (True, 1, ["e"], [])
+    assert (reply.refused, reply.dropped, reply.events, opened(reply)) == ([], 1, ["e"], [])
     assert [found.data for found in reply.found] == [None, b"data"]
 
 
@@ -145,7 +268,7 @@ async def test_an_ended_record_is_not_found_and_the_sweep_frees_it(ann):
     await an_instant(ann)
     assert await ann.has("abc") == ["c"]
     assert (await ann(changes=[Change("e", ["a"])])).dropped == 1
-    await ann(sweep=True)
+    await ann.tidy()
     assert await ann.has("abc") == ["c"]
     assert (await ann(changes=[Change("e", everything=True)])).dropped == 1
 
@@ -176,7 +299,7 @@ async def test_a_removed_record_gives_back_exactly_its_bytes(ann, removal):
     ann.state["max_bytes"] = 2 * put("a", "t").size
     await ann(puts=[put("a", "t", life=INSTANT if "sweep" in removal else LONG)])
     await an_instant(ann)
-    await ann(**removal)
+    await (ann.tidy() if "sweep" in removal else ann(**removal))
     await ann(puts=[put("b", "t", life=100), put("c", "t", life=200), put("d", "t", life=300)])
     assert await ann.has("abcd") == ["c", "d"]
 
@@ -213,14 +336,14 @@ async def test_an_odd_name_matches_only_itself(ann, by):
     tags = {f"k{n}": tag_text(f"tool:{name}") for n, name in enumerate(ODD_NAMES)}
     records = [put(key, tag, "all") for key, tag in tags.items()]
     await ann(puts=records)
-    for record, (key, tag) in zip(records, tags.items(), strict=True):
-        change = {
-            "tag": Change(tag, [tag]),
-            "pattern": Change(tag, patterns=[["", tag]]),
-            "within": Change(tag, ["all"], within=[tag]),
+    for record, (key, text) in zip(records, tags.items(), strict=True):
+        selected = {
+            "tag": Change(text, [text]),
+            "pattern": Change(text, patterns=[["", text]]),
+            "within": Change(text, ["all"], within=[text]),
         }[by]
-        reply = await ann(changes=[change], gets=[Get(key, LONG)])
-        assert (reply.dropped, reply.found, reply.events) == (1, [NOTHING], [tag])
+        reply = await ann(changes=[selected], gets=[Get(key, LONG)])
+        assert (reply.dropped, reply.found, reply.events) == (1, [NOTHING], [text])
         await ann(puts=[record])
 
 
@@ -237,22 +360,36 @@ async def test_a_worker_beyond_the_journal_is_told_that_events_are_lost(ann):
     await ann(changes=[Change(event) for event in events])
     assert (await ann(head=1)).events == events[1:]
     assert (await ann(head=0)).events is None
-    assert (await ann(head=JOURNAL + 2)).events is None
     assert (await ann(generation="another")).events is None
+    assert (await ann(head=JOURNAL + 2)).events is None
 
 
-async def test_an_intent_stays_until_withdrawn_and_says_when_its_time_is_over(ann, bob):
+async def test_a_worker_hears_once_of_each_intent_that_opens_or_closes(ann, bob, join):
     await ann(intents=[("a:1", LONG, "an event"), ("a:2", INSTANT, "another")])
     await an_instant(ann)
-    await bob(sweep=True, changes=[Change("e", everything=True)])
-    assert sorted((await bob()).intents) == [("a:1", False, "an event"), ("a:2", True, "another")]
-    assert (await bob(withdrawn=["a:2", "absent"])).intents == [("a:1", False, "an event")]
+    reply = await bob(sweep=True, changes=[Change("e", everything=True)])
+    assert opened(reply) == [("a:1", False, "an event"), ("a:2", True, "another")]
+    assert (await bob()).intents[1:] == ([], [], [])
+    await ann(withdrawn=["a:2"])
+    assert (await bob()).intents[1:] == (["a:2"], [], [])
+    newcomer = await ann.connection.exchange(ann.realm, Request("new"))
+    assert (newcomer.intents.closed, opened(newcomer)) == (None, [("a:1", False, "an event")])
+
+
+async def test_many_intents_come_in_pages_and_anew_to_a_worker_that_is_far_behind(ann, bob):
+    ids = [f"a:{n}" for n in range(CLOSED + PAGE + 2)]
+    await ann(intents=[(id, LONG, "e") for id in ids])
+    assert [intent.id for intent in (await bob()).intents.opened] == ids[:PAGE]
+    await ann(withdrawn=ids[: CLOSED + 1])
+    first, second = (await bob()).intents, (await bob()).intents
+    assert (first.closed, second.closed) == (None, [])
+    assert [intent.id for intent in first.opened + second.opened] == ids[CLOSED + 1 :]
 
 
 async def test_a_lease_has_one_holder_and_tells_when_it_was_taken(ann, bob):
     await ann(changes=[Change("e")])
-    assert await ann.get("k", lease=LONG) == NOTHING
-    assert await ann.get("k", lease=LONG) == NOTHING
+    assert await ann.get("k", lease=LONG) == TAKEN
+    assert await ann.get("k", lease=LONG) == TAKEN
     await ann(changes=[Change("e")])
     assert (await bob.get("k", lease=LONG)).leased_at == 1
     assert await bob.get("k") == NOTHING
@@ -261,9 +398,9 @@ async def test_a_lease_has_one_holder_and_tells_when_it_was_taken(ann, bob):
 async def test_a_lease_is_taken_only_without_a_fresh_record(ann, bob):
     await ann(puts=[put("k", age=100)])
     await ann.get("k", fresh=LONG, lease=LONG)
-    data, _, leased_at = await bob.get("k", fresh=50, lease=LONG)
+    data, _, leased_at, _ = await bob.get("k", fresh=50, lease=LONG)
     assert (data, leased_at) == (b"data", None)
-    data, _, leased_at = await ann.get("k", fresh=50, lease=LONG)
+    data, _, leased_at, _ = await ann.get("k", fresh=50, lease=LONG)
     assert (data, leased_at) == (b"data", 0)
 
 
@@ -275,13 +412,21 @@ async def test_a_lease_runs_out_unless_it_is_renewed(ann, bob):
     assert [found.leased_at for found in reply.found] == [0, None, None]
 
 
-async def test_a_lease_is_given_up_only_by_its_holder_and_not_while_puts_are_refused(ann, bob):
+async def test_a_lease_is_given_up_only_by_its_holder_and_not_while_its_put_is_refused(ann, bob):
     await ann.get("k", lease=LONG)
-    await bob(leases=[("k", 0)], changes=[Change("e")])
-    assert not (await ann(leases=[("k", 0)])).accepted
+    await bob(leases=[("k", 0)], changes=[change("tool:t")])
+    assert (await ann(puts=[put("k", "tool:t")], leases=[("k", 0)])).refused == ["k"]
     assert (await bob.get("k", lease=LONG)).leased_at == 0
     await ann(leases=[("k", 0)])
-    assert await bob.get("k", lease=LONG) == NOTHING
+    assert await bob.get("k", lease=LONG) == TAKEN
+
+
+async def test_an_heir_takes_a_lease_that_has_run_out_but_none_that_was_given_up(ann, bob):
+    await ann(gets=[Get("dead", LONG, INSTANT), Get("done", LONG, LONG)])
+    await ann(leases=[("done", 0)])
+    await an_instant(ann)
+    reply = await bob(gets=[Get(key, LONG, LONG, heir=True) for key in ("dead", "done")])
+    assert reply.found == [TAKEN, NOTHING]
 
 
 async def test_realms_are_listed_and_share_nothing(ann, join):
@@ -292,7 +437,7 @@ async def test_realms_are_listed_and_share_nothing(ann, join):
         assert await other.has("k") == []
         changes = [Change("e", ["t"]), Change("e", everything=True)]
         reply = await other(changes=changes, gets=[Get("l", LONG, LONG)])
-        assert (reply.dropped, reply.intents, reply.found) == (0, [], [NOTHING])
+        assert (reply.dropped, opened(reply), reply.found) == (0, [], [TAKEN])
     assert (await ann()).head == 0
     assert await ann.has("k") == ["k"]
     assert {ann.realm, *names} <= set(await ann.connection.realms())

@@ -14,9 +14,8 @@ import anyio
 import pytest
 
 from actorcache import Caller, Config, Hit, ToolCache
-from actorcache.actors import storage as actor
-from actorcache.storage import formats
-from actorcache.storage.backend import Put
+from actorcache.storage import formats, reads
+from actorcache.storage.backend import REVISION, Put
 from actorcache.storage.place import Place
 
 from ..conftest import Tool
@@ -42,7 +41,7 @@ def cache_on(storage, rules=RULES):
     return ToolCache(Config(storage=str(storage), **rules))
 
 
-@pytest.fixture(params=["v1.db", "v1.rdb"])
+@pytest.fixture(params=["v1.db", "v1.rdb", "v1.2.db", "v1.2.rdb"])
 def released(request, tmp_path):
     if request.param.endswith(".db"):
         yield shutil.copy(FIXTURES / request.param, tmp_path)
@@ -139,15 +138,15 @@ async def write_fixtures(folder):
         """Or they would be from the future on a machine whose clock is behind."""
         return Put(key, tags, age + 20 * YEAR, life - 20 * YEAR, data)
 
-    with RedisServer(folder) as redis, patch.object(actor, "Put", backdated):
+    with RedisServer(folder) as redis, patch.object(reads, "Put", backdated):
         for storage in f"{folder}/cache.db", redis.url:
             async with cache_on(storage) as cache:
                 await cache.call("set_user", {"id": 0}, Tool())
                 for arguments, caller, result in CALLS:
                     await cache.call("get_user", arguments, Tool(result), caller=caller)
         redis.command("SAVE")
-    shutil.copyfile(f"{folder}/cache.db", FIXTURES / f"v{formats.VERSION}.db")
-    shutil.copyfile(f"{folder}/dump.rdb", FIXTURES / f"v{formats.VERSION}.rdb")
+    shutil.copyfile(f"{folder}/cache.db", FIXTURES / f"v{formats.VERSION}.{REVISION}.db")
+    shutil.copyfile(f"{folder}/dump.rdb", FIXTURES / f"v{formats.VERSION}.{REVISION}.rdb")
 
 
 if __name__ == "__main__":

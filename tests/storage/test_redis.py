@@ -1,13 +1,20 @@
+import re
 import shutil
+import socket
 import subprocess
+import traceback
+from pathlib import Path
 from urllib.parse import quote
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
+from actorcache import Config, ConfigError
 from actorcache.core.drops import EVERYTHING
-from actorcache.storage.backend import JOURNAL, Change, Request, backend_for, describe
+from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request, backend_for, describe
 from actorcache.storage.clearing import clear
+from actorcache.storage.redis import Redis, script
 
 from ..servers import missing
 from ..servers.redis_server import RedisServer, free_port, redis_cluster
@@ -59,6 +66,7 @@ def cluster(tmp_path_factory):
         yield nodes
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 async def test_caching_resumes_when_the_frozen_node_of_a_cluster_thaws(cluster, capfd):
     url = cluster[0].url
     async with worker(url) as cache:
@@ -109,7 +117,119 @@ async def test_a_full_redis_still_takes_invalidations(redis, capfd):
         await until_shared(cache, redis.url)
         assert await read(cache, "b") != old
         assert await read(cache, "a") == kept
-    assert "maxmemory" in the_warning(capfd)
+    warnings = capfd.readouterr().err.splitlines()
+    assert warnings
+    assert all("at its maxmemory" in warning for warning in warnings)
+
+
+async def test_nobody_trusts_a_read_only_replica(redis, capfd, clock):
+    async with worker(redis.url, clock=clock) as reader, worker(redis.url) as writer:
+        old = await until_shared(reader, redis.url, "a")
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            redis.command("REPLICAOF", *silent.getsockname())
+            await write(writer, "a")
+            clock.now += 0.1
+            assert await read(reader, "a") != old
+            redis.command("REPLICAOF", "NO", "ONE")
+        assert await until_shared(reader, redis.url, "a") != old
+    assert "read only replica" in capfd.readouterr().err
+
+
+async def test_invalidate_while_redis_stalls_says_that_it_has_not_arrived(redis, capfd):
+    async with worker(redis.url) as cache:
+        await until_shared(cache, redis.url)
+        redis.freeze()
+        await cache.invalidate(user="ann")
+        redis.thaw()
+    assert "an invalidation has not reached the storage" in capfd.readouterr().err
+
+
+def allow_what_the_manual_says(redis):
+    """Returns the URL for that user."""
+    manual = (Path(__file__).parents[2] / "docs" / "storage.md").read_text()
+    redis.command(*re.search(r"ACL SETUSER actorcache[^`]*", manual)[0].split())
+    return redis.url.replace("://", "://actorcache:PASSWORD@")
+
+
+@pytest.mark.parametrize("program", ["redis-server", "valkey-server"])
+async def test_the_acl_in_the_manual_allows_all_that_is_needed(tmp_path, capfd, program):
+    with RedisServer(tmp_path, program=program) as redis:
+        url = allow_what_the_manual_says(redis)
+        async with worker(url) as cache, worker(url) as other:
+            await until_shared(cache, url)
+            for n in range(200):
+                await read(cache, n)
+            await write(other, 0)
+            await cache.invalidate(tool="re*")
+            await cache.erase(user="ann")
+            await until_shared(other, url)
+        await clear(backend_for(url), EVERYTHING)
+        assert {refusal[7] for refusal in redis.command("ACL", "LOG")} <= {b"client|setinfo"}
+        allowed = redis.command("ACL", "GETUSER", "actorcache")[5].decode().upper().split()
+    assert {f"+{name}" for name in re.findall(r"call\('(\w+)'", script.SOURCE)} <= {*allowed}
+    assert capfd.readouterr().err == ""
+
+
+async def test_a_forbidden_command_is_named(redis, capfd):
+    redis.command("ACL", "SETUSER", "default", "-time")
+    async with worker(redis.url) as cache:
+        await assert_calls_pass_through(cache)
+    assert "TIME failed" in the_warning(capfd)
+
+
+async def test_restarts_are_noticed_from_when_info_is_allowed(redis, capfd):
+    redis.command("ACL", "SETUSER", "default", "-info")
+    async with worker(redis.url) as cache:
+        await until_shared(cache, redis.url)
+        assert "grant +info" in capfd.readouterr().err
+        redis.command("ACL", "SETUSER", "default", "+info")
+        await write(cache, "b")
+        old = await until_shared(cache, redis.url, "a")
+        redis.command("SAVE")
+        await write(cache, "a")
+    redis.restart()
+    async with worker(redis.url) as cache:
+        assert await until_shared(cache, redis.url, "a") != old
+
+
+async def test_a_record_ends_on_time_though_the_clock_of_redis_is_set_back(redis, clock):
+    """To a worker, that looks as if its own clock had run ahead."""
+    async with Redis(redis.url, clock).connect() as connection:
+        generation = (await connection.exchange("r", Request("w"))).generation
+        request = Request("w", generation, max_bytes=10_000, gets=[Get("k", 60)])
+        put = Put("k", ["rules:1"], 0, 60, b"data")
+        assert (await connection.exchange("r", replace(request, puts=[put]))).found[0].data
+        clock.now += 61
+        assert not (await connection.exchange("r", request)).found[0].data
+
+
+async def test_a_realm_of_a_later_revision_is_left_alone(redis, capfd):
+    async with worker(redis.url) as cache:
+        await until_shared(cache, redis.url)
+    redis.command("HSET", *redis.command("KEYS", "*:meta"), "revision", 3)
+    async with worker(redis.url) as cache:
+        await assert_calls_pass_through(cache)
+    assert "revision 3" in the_warning(capfd)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redis://:s3cret/x@host:6379", "percent-encoded"),
+        ("redis://:s3cret#x@host", "percent-encoded"),
+        ("redis://user:12/s3cret@host", "percent-encoded"),
+        ("redis://:s3cret?x@host", "percent-encoded"),
+        ("redis://:s3cret[@host", "percent-encoded"),
+        ("redis://:s3cret@host:port", "wrong port"),
+        ("redis+sentinel://:s3cret@a,b", "names no service"),
+        ("redis+sentinel://:s3cret@a,:1/cache", "no host"),
+        ("unix://redis.sock?password=s3cret", "names no socket"),
+    ],
+)
+def test_a_wrong_url_is_explained_without_its_password(url, cause):
+    with pytest.raises(ConfigError, match=cause) as caught:
+        Config(storage=url)
+    assert "s3cret" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import shutil
 import sqlite3
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request
-from actorcache.storage.sqlite import UNUSED, Sqlite
+from actorcache.storage.sqlite import Sqlite, marks
+from actorcache.storage.sqlite.exchange import UNUSED
 
 from ..servers import missing
 from .worker import (
@@ -41,10 +43,10 @@ def contents(path):
     return {file.name: data for file in files if (data := file.read_bytes())}
 
 
-def run(function, *arguments, prefix=()):
+def run(function, *arguments, prefix=(), flags=()):
     """Run an async function of this module in a process of its own."""
     code = f"import anyio, sys, {__name__} as m; anyio.run(m.{function.__name__}, *sys.argv[1:])"
-    command = [*prefix, sys.executable, "-c", code, *map(str, arguments)]
+    command = [*prefix, sys.executable, *flags, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr.splitlines()
@@ -73,6 +75,11 @@ async def newer(path):
     sql(path, "PRAGMA user_version = 2")
 
 
+async def revised_later(path):
+    await ours(path)
+    sql(path, "UPDATE file SET revision = 3")
+
+
 async def foreign(path):
     sql(path, "CREATE TABLE records (title)")
 
@@ -92,6 +99,7 @@ async def foreign_and_crashed(path):
         (one_byte, "not actorcache's"),
         (truncated, "malformed"),
         (newer, "format 2"),
+        (revised_later, "revision 3"),
         (foreign, "not actorcache's"),
         (foreign_and_crashed, "not actorcache's"),
     ],
@@ -121,7 +129,48 @@ async def test_a_write_made_while_the_file_is_locked_is_delivered_afterwards(pat
     async with worker(path) as cache:
         assert await read(cache, "b") != old
         assert await read(cache, "a") == kept
-    assert path.name in the_warning(capfd)
+    assert path.name in capfd.readouterr().err.splitlines()[0]
+
+
+@pytest.mark.parametrize("then", ["is unlocked", "the writer ends"])
+async def test_a_write_that_a_lock_keeps_out_leaves_no_other_worker_stale(
+    path, clock, monkeypatch, then
+):
+    async with worker(path, clock=clock) as reader:
+        old = await until_shared(reader, path, "a")
+        with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            async with worker(path) as writer:
+                await until_shared(writer, path)
+                db.execute("BEGIN IMMEDIATE")
+                await write(writer, "a")
+                clock.now += 0.1
+                assert await read(reader, "a") != old
+                if then == "is unlocked":
+                    db.execute("ROLLBACK")
+            monkeypatch.setattr(marks, "ABANDONED", 0 if db.in_transaction else marks.ABANDONED)
+        clock.now += 0.1
+        assert await until_shared(reader, path, "a") != old
+    assert [*path.parent.glob("*-owed-*")] == []
+
+
+async def test_invalidate_on_a_cache_that_is_not_running_says_what_is_left(path, capfd):
+    async with worker(path) as cache:
+        await read(cache)
+    assert await cache.invalidate(user="ann") == 0
+    assert "call erase" in capfd.readouterr().err
+
+
+def test_no_statement_gives_a_warning(path):
+    """Python 3.12.0 to 3.12.3 take a numbered placeholder for a named one, and warn."""
+    assert run(share_and_write, path, flags=["-W", "error"]) == []
+    sources = Path(marks.__file__).parents[1].rglob("*.py")
+    assert [file.name for file in sources if re.search(r"\?\d", file.read_text())] == []
+
+
+async def share_and_write(path):
+    async with worker(path) as cache:
+        await until_shared(cache, path)
+        await write(cache)
 
 
 async def test_missing_folders_are_made_and_all_files_are_private(tmp_path, capfd):
@@ -210,18 +259,25 @@ async def test_workers_meet_again_after_the_file_is_deleted(path, capfd):
 
 async def fill(connection, realm, life):
     generation = (await connection.exchange(realm, Request("w"))).generation
-    request = Request("w", generation, 0, 10_000, [Put("k", ["t"], 0, life, b"data")])
+    request = Request("w", generation, max_bytes=10_000, puts=[Put("k", ["t"], 0, life, b"data")])
     request.gets = [Get("other", 1, 1)]
     await connection.exchange(realm, request)
 
 
-async def test_a_record_is_not_found_after_the_clock_is_set_back(path, clock):
-    async with Sqlite(str(path), clock).connect() as connection:
-        await fill(connection, "r", 60)
-        request = Request("w", gets=[Get("k", 60)])
-        assert (await connection.exchange("r", request)).found[0].data == b"data"
-        clock.now -= 1
-        assert (await connection.exchange("r", request)).found[0].data is None
+async def test_a_record_ends_on_time_though_the_wall_clock_is_set_back(path, clock):
+    set_back = 0
+
+    async def find():  # As a worker that has only just started would.
+        async with Sqlite(str(path), lambda: clock.now - set_back, clock).connect() as connection:
+            return (await connection.exchange("r", Request("w", gets=[Get("k", 2)]))).found[0]
+
+    async with Sqlite(str(path), clock, clock).connect() as connection:
+        await fill(connection, "r", 2)
+    set_back = 5
+    clock.now += 1
+    assert (await find())[:2] == (b"data", 1)
+    clock.now += 4.3
+    assert (await find()).data is None
 
 
 async def test_the_sweep_leaves_nothing_of_a_realm_that_nobody_uses(path, clock):

@@ -1,6 +1,7 @@
 """Several caches on one storage. The test's clock governs how long each trusts its memory."""
 
 from dataclasses import dataclass
+from glob import escape, glob
 
 import anyio
 import pytest
@@ -8,9 +9,11 @@ import pytest
 from actorcache import BlockingToolCache, Caller, Config, Hit, Ticket, ToolCache
 from actorcache.actors import storage as actor
 from actorcache.engine import lifetime
+from actorcache.storage import reads
 from actorcache.storage.backend import JOURNAL
 from tests.conftest import Tool
-from tests.storage.worker_process import RULES, Link
+from tests.storage.link import Link
+from tests.storage.worker_process import RULES
 
 WINDOW = 0.1
 PATIENCE = 10
@@ -21,8 +24,9 @@ ONE, TWO = {"id": 1}, {"id": 2}
 def patient(monkeypatch):
     """A slow machine must not look like an outage, or like a dead worker."""
     monkeypatch.setattr(actor, "DEADLINE", PATIENCE)
-    monkeypatch.setattr(actor, "LEASE", 10 * PATIENCE)
+    monkeypatch.setattr(reads, "LEASE", 10 * PATIENCE)
     monkeypatch.setattr(actor, "RETRY", 0.01)
+    monkeypatch.setattr(actor, "GRACE", 0.5)
 
 
 @pytest.fixture
@@ -30,8 +34,10 @@ def worker(storage, make, monkeypatch):
     """Starts a cache on the storage; its `link` can be cut."""
     links = []
 
-    async def worker(**settings):
+    async def worker(leaves_marks=True, **settings):
         links.append(link := Link(storage))
+        if not leaves_marks:
+            link.marks = None
         with monkeypatch.context() as patch:
             patch.setattr(lifetime, "backend_for", lambda _: link)
             cache = await make(**{**RULES, "storage": storage, **settings})
@@ -73,7 +79,8 @@ async def cut(cache):
 
 async def mend(cache):
     cache.link.cut = False
-    await until(lambda: cache.link.successes)
+    await until(lambda: not glob(f"{escape(cache.link.name)}-owed-*"))
+    await until(lambda: cache._engine.metrics().storage.up)
     await settle(cache)
 
 
@@ -327,7 +334,7 @@ async def test_a_write_in_doubt_holds_in_every_worker_until_its_answer(a, b, clo
 
 async def test_the_intent_of_a_vanished_writer_ends_as_an_invalidation(a, worker, clock):
     await read(a, "old")
-    writer = await worker(ticket_timeout=0.1)
+    writer = await worker(ticket_timeout=0.1, leaves_marks=False)
     await writer.lookup("pay", ONE)
     writer.link.cut = True
     clock.now += WINDOW
@@ -434,9 +441,9 @@ async def test_an_undelivered_invalidation_is_delivered_first(a, b, clock, later
     await pay(b)
     for _ in range(later_writes):
         await b.invalidate(tags=["unused:0"])
-    b.link.cut = False
-    await until(lambda: b.link.successes)
+    await mend(b)
     assert await read(b, "new") == "new"
+    await mend(a)
     clock.now += WINDOW
     assert await read(a, "again") == "new"
 

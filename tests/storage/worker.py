@@ -21,8 +21,8 @@ async def next_number():
 
 
 @asynccontextmanager
-async def worker(storage):
-    async with ToolCache(Config(storage=str(storage), **RULES)) as cache:
+async def worker(storage, **options):
+    async with ToolCache(Config(storage=str(storage), **RULES), **options) as cache:
         yield cache
 
 

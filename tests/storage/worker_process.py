@@ -1,6 +1,6 @@
 """A worker process: `python -m tests.storage.worker_process SETTINGS`, with the settings as JSON.
 
-It writes all that it sees to a history, one JSON object a line, timed by the machine's clock.
+It prints all that it sees as a history, one JSON object a line, timed by the machine's clock.
 The truth is outside the cache: an account's version is the size of a file that writes append to.
 """
 
@@ -10,15 +10,12 @@ import random
 import signal
 import sys
 import time
-from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
 
 from actorcache import Config, ToolCache
-from actorcache.actors import storage as actor
-from actorcache.engine import lifetime
-from actorcache.storage.backend import backend_for
 
 ACCOUNTS = 16
 RULES = {
@@ -34,52 +31,17 @@ RULES = {
 }
 
 
-class Link:
-    """One worker's way to a real storage. It tells `note` what happens, and can be `cut`."""
-
-    def __init__(self, location, note=lambda kind: None):
-        self._backend, self._note = backend_for(location), note
-        self.name = self._backend.name
-        self.cut = False
-        self.waited = False  # For another worker's lease.
-        self.successes = 0  # Since the last failure.
-
-    @asynccontextmanager
-    async def connect(self):
-        try:
-            async with self._backend.connect() as self._connection:
-                yield self
-        except BaseException:
-            self.successes = 0
-            self._note("cut off")
-            raise
-
-    async def exchange(self, realm, request):
-        if self.cut:
-            raise ConnectionError("the link is cut")
-        reply = await self._connection.exchange(realm, request)
-        self.successes += 1
-        if self.successes == 2:  # This one carried the writes that were made during the first.
-            self._note("back")
-        if not self.waited and any(found.leased_at is not None for found in reply.found):
-            self.waited = True
-            self._note("waiting")
-        return reply
-
-
 class Worker:
     def __init__(self, name, folder, storage, ticket_timeout):
         self.name, self.folder = name, Path(folder)
-        self._history = os.open(self.folder / f"{name}.history", os.O_WRONLY | os.O_APPEND)
         self._random = random.Random(name)
         self._parent = os.getppid()
         self._doomed = False
-        lifetime.backend_for = lambda location: Link(location, self.note)
-        self.cache = ToolCache(Config(**RULES, storage=storage, ticket_timeout=ticket_timeout))
+        self._config = Config(**RULES, storage=storage, ticket_timeout=ticket_timeout)
 
     def note(self, kind, **fields):
         line = json.dumps({"kind": kind, "at": time.monotonic(), "worker": self.name, **fields})
-        os.write(self._history, f"{line}\n".encode())
+        os.write(1, f"{line}\n".encode())
 
     async def read(self, account):
         async def run():
@@ -112,22 +74,34 @@ class Worker:
         answer = await self.cache.call(*self._random.choice(calls), run)
         self.note("wrote", account=account, version=answer["version"])
 
-    async def mix(self):
-        """Read and write until killed. After SIGUSR1, die in the middle of the next write."""
+    async def mix(self, writes=0.04):
+        """Read and write until killed. After SIGUSR1, die in the middle of the next write.
 
-        async def repeat(call, pause):
+        This uses public names only, so that an earlier release can run it.
+        """
+
+        async def repeat():
             while os.getppid() == self._parent:
+                call = self.write if self._random.random() < writes else self.read
                 await call(self._random.randrange(ACCOUNTS))
-                await anyio.sleep(self._random.uniform(0, pause))
+                await anyio.sleep(self._random.uniform(0, 0.02))
 
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_doomed", True))
+        self.cache = ToolCache(self._config)
         async with self.cache, anyio.create_task_group() as tasks:
-            tasks.start_soon(repeat, self.write, 0.25)
             for _ in range(3):
-                tasks.start_soon(repeat, self.read, 0.02)
+                tasks.start_soon(repeat)
 
-    async def crowd(self):
+    async def crowd(self, deadline, lease):
         """Make 50 equal reads at once, of a tool that answers when the file `release` exists."""
+        from actorcache.actors import storage
+        from actorcache.engine import lifetime
+        from actorcache.storage import reads
+        from tests.storage.link import Link
+
+        storage.DEADLINE, reads.LEASE = deadline, lease
+        lifetime.backend_for = lambda where: Link(where, on_wait=lambda: self.note("waiting"))
+        self.cache = ToolCache(self._config)
 
         async def run():
             self.note("ran")
@@ -144,12 +118,11 @@ class Worker:
                 tasks.start_soon(read)
 
 
-def main(job, loop, limits, **settings):
-    for name, seconds in limits.items():
-        assert hasattr(actor, name)
-        setattr(actor, name, seconds)
-    anyio.run(getattr(Worker(**settings), job), backend=loop)
+def main(settings):
+    settings = json.loads(settings)
+    job, loop, options = (settings.pop(name) for name in ("job", "loop", "options"))
+    anyio.run(partial(getattr(Worker(**settings), job), **options), backend=loop)
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    main(sys.argv[1])

@@ -1,0 +1,109 @@
+"""What a worker has yet to tell the storage of its writes. Nothing leaves until it has arrived."""
+
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from actorcache.core.drops import EVERYTHING
+from actorcache.storage.formats import Event
+
+# Work is counted in tags, and each event or intent counts as a few more.
+MAX_BATCH = 1024  # In one exchange.
+MAX_WAITING = 65_536  # Beyond this, which is some 10 MB, one flush stands for all the events.
+_EACH = 3
+
+
+class Batch(NamedTuple):
+    intents: dict[str, str]
+    events: list[Event]
+    withdrawn: list[str]
+    is_all: bool  # No intent or event is left for a later batch.
+
+
+class Debts:
+    def __init__(self, worker: str) -> None:
+        self._worker = worker
+        self._events: deque[Event] = deque()
+        self._weight = 0
+        self._running: dict[str, str] = {}  # The intents of the writes that are running here.
+        self._unrecorded: dict[str, None] = {}
+        self._withdrawn: dict[str, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._events or self._unrecorded or self._withdrawn)
+
+    @property
+    def undelivered(self) -> int:
+        """How many invalidations. Any thread may ask."""
+        return len(self._events)
+
+    @property
+    def are_urgent(self) -> bool:
+        """Whether another worker could give an outdated answer for want of these."""
+        return bool(self._events or self._unrecorded)
+
+    def begin(self, position: int, intent: Event) -> None:
+        self._running[id := f"{self._worker}:{position}"] = intent.write()
+        self._unrecorded[id] = None
+
+    def end(self, position: int) -> None:
+        """If its intent is still on its way, `disown` will withdraw it."""
+        del self._running[id := f"{self._worker}:{position}"]
+        if id in self._unrecorded:
+            del self._unrecorded[id]
+        else:
+            self._withdrawn[id] = None
+
+    def disown(self, id: str) -> None:
+        """Withdraw an intent that the storage has, unless its write is running here."""
+        if id not in self._running:
+            self._withdrawn[id] = None
+
+    def record_again(self) -> None:
+        self._unrecorded = dict.fromkeys(self._running)
+
+    def invalidate(self, event: Event) -> None:
+        parts = [event]
+        if len(event.drop.tags) > MAX_BATCH:
+            tags = [*event.drop.tags]
+            pieces = (frozenset(tags[n : n + MAX_BATCH]) for n in range(0, len(tags), MAX_BATCH))
+            parts = [event._replace(drop=replace(event.drop, tags=piece)) for piece in pieces]
+        self._events += parts
+        self._weight += sum(map(_weight, parts))
+        if self._weight > MAX_WAITING:
+            self._events = deque([flush := Event("", "", EVERYTHING)])
+            self._weight = _weight(flush)
+
+    def batch(self) -> Batch:
+        """An intent is withdrawn no sooner than its write's event is delivered."""
+        intents, events, room = {}, [], MAX_BATCH
+        for id in self._unrecorded:
+            if (room <= MAX_BATCH // 2 and self._events) or room <= 0:
+                break
+            intents[id] = text = self._running[id]
+            room -= _EACH + len(text) // 256
+        for event in self._events:
+            if room <= 0:
+                break
+            events.append(event)
+            room -= _weight(event)
+        has_all_events = len(events) == len(self._events)
+        withdrawn = [*islice(self._withdrawn, MAX_BATCH if has_all_events else 0)]
+        return Batch(
+            intents, events, withdrawn, has_all_events and len(intents) == len(self._unrecorded)
+        )
+
+    def delivered(self, batch: Batch) -> None:
+        for id in batch.intents:
+            self._unrecorded.pop(id, None)
+        for event in batch.events:
+            if self._events[0] is event:  # Or a flush has taken its place.
+                self._weight -= _weight(self._events.popleft())
+        for id in batch.withdrawn:
+            del self._withdrawn[id]
+
+
+def _weight(event: Event) -> int:
+    return _EACH + len(event.drop.tags) + 8 * len(event.drop.globs)

@@ -1,0 +1,199 @@
+"""A worker's reads, as the storage sees them: its questions, its leases and its answers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from itertools import islice
+from typing import NamedTuple, TypeAlias
+
+from actorcache.core.drops import DropLog
+from actorcache.core.entry import Entry
+from actorcache.core.outbox import Outbox
+from actorcache.core.plan import Fetched, Join, Plan
+from actorcache.core.progress import Progress, Stage
+from actorcache.rules.values import is_plain
+from actorcache.storage import formats
+from actorcache.storage.backend import Found, Get, Put, Reply
+
+LEASE = 3.0
+MAX_RECORD = 16 * 2**20
+MAX_QUEUED = 64 * 2**20  # Bytes of answers that wait to be put, and at most half of `max_bytes`.
+MAX_KEYS = 10_000  # In each table here that callers do not bound.
+# In one exchange:
+MAX_GETS = MAX_LEASES = 256
+MAX_PUT_BYTES = 2**20
+MAX_PUT_TAGS = 512
+_RUN_OUT = 1e-6  # A lease that is renewed for so long is left to one heir.
+
+Answer: TypeAlias = tuple[Entry, bytes | None]  # With what a coder has written for it.
+
+
+class Batch(NamedTuple):
+    calls: list[Progress]
+    gets: list[Get]
+    answers: dict[str, Answer | None]
+    puts: list[Put]
+    leases: list[tuple[str, float]]
+
+
+NO_READS = Batch([], [], {}, [], [])
+
+
+class Reads:
+    def __init__(self, partition: str) -> None:
+        self._partition = partition.encode()
+        # Each call that waits for the storage, and whether it has waited for another worker.
+        self._asking: dict[Progress, bool] = {}
+        self._parked: list[Progress] = []  # Another worker is running these reads.
+        self._answers: dict[str, Answer | None] = {}  # None only erases the older record.
+        self._bytes = 0
+        self.skipped = 0  # Answers for which the queue had no room.
+        self._leases: dict[Progress, str] = {}
+        self._holders: Counter[str] = Counter()
+        self._terms: dict[str, float] = {}  # Leases to renew for so long, or with 0 to give up.
+        self._renew_at = 0.0
+        # Reads whose last answer could not be shared. Until then, nobody is made to wait for one.
+        self._futile: dict[bytes, float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._asking or self._answers or self._terms)
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self._answers)
+
+    def accept(self, box: Outbox, max_bytes: int, now: float) -> None:
+        for call in box.fetches:
+            self._asking[call] = False
+        for call in box.erased:
+            self._queue(self._key(call.plan), None)
+        shared = set()
+        for entry, coded in box.puts:
+            is_fit = entry.size <= MAX_RECORD and (coded is not None or is_plain(entry))
+            if (
+                is_fit
+                and self._answers
+                and self._bytes + entry.size > min(MAX_QUEUED, max_bytes / 2)
+            ):
+                is_fit, self.skipped = False, self.skipped + 1
+            self._queue(self._key(entry), (entry, coded) if is_fit else None)
+            if is_fit:
+                shared.add(entry.key)
+        for _, call in box.ended:
+            if (has_run := call.not_stored is not None) and call.plan.terms.rule:
+                self._futile.pop(call.plan.key, None)
+                if call.plan.key not in shared:
+                    self._futile[call.plan.key] = now + LEASE
+                    if len(self._futile) > MAX_KEYS:
+                        self._futile = dict(islice(self._futile.items(), MAX_KEYS // 2, None))
+            if (key := self._leases.pop(call, None)) is not None:
+                self._holders[key] -= 1
+                self._release(key, 0.0 if has_run else _RUN_OUT)
+
+    def pulse(self, now: float) -> None:
+        """Ask again for the reads that others are running, and renew the leases."""
+        self._asking |= dict.fromkeys(self._parked, True)
+        self._parked = []
+        if now >= self._renew_at:
+            self._renew_at = now + LEASE / 3
+            self._terms |= dict.fromkeys(self._holders, LEASE)
+
+    def give_up(self) -> list[Progress]:
+        """Forget the answers, and return the calls that were waiting."""
+        calls = [*self._asking, *self._parked]
+        self._asking, self._parked, self._answers, self._bytes = {}, [], {}, 0
+        return calls
+
+    def batch(self, is_current: Callable[[Entry], bool], rules: str, now: float) -> Batch:
+        calls = [*islice(self._asking, MAX_GETS)]
+        answers, puts, size, tags = {}, [], 0, 0
+        for key, answer in self._answers.items():
+            if size >= MAX_PUT_BYTES or tags >= MAX_PUT_TAGS:
+                break
+            answers[key] = answer
+            if answer is None or is_current(answer[0]):
+                puts.append(put := _put(key, answer, rules, now))
+                size, tags = size + len(put.data), tags + 4 + len(put.tags)
+        # A lease outlasts its put, or another worker would run a read whose answer is on its way.
+        leases = [
+            (key, seconds)
+            for key, seconds in islice(self._terms.items(), MAX_LEASES)
+            if seconds or key in answers or key not in self._answers
+        ]
+        return Batch(calls, [self._get(call, now) for call in calls], answers, puts, leases)
+
+    def delivered(self, batch: Batch, reply: Reply) -> None:
+        """What was refused stays, to be judged again now that the worker has heard more."""
+        refused = set(reply.refused)
+        for key, answer in batch.answers.items():
+            if key not in refused and self._answers.get(key, ()) is answer:
+                self._unqueue(key)
+        for key, seconds in batch.leases:
+            if (seconds or key not in refused) and self._terms.get(key) == seconds:
+                del self._terms[key]
+
+    def found(
+        self, batch: Batch, reply: Reply, journal: DropLog, asked: float
+    ) -> Iterator[tuple[Progress, Fetched | None, bool]]:
+        """Each call that waits no longer, with its answer and whether it is running elsewhere."""
+        for call, get, found in zip(batch.calls, batch.gets, reply.found, strict=False):
+            if self._asking.pop(call, None) is None or call.stage is not Stage.FETCHING:
+                if found.took_lease:
+                    self._release(get.key, _RUN_OUT)
+            elif found.leased_at is None or journal.touched(call.plan.all_tags, found.leased_at):
+                if found.took_lease:
+                    self._leases[call] = get.key
+                    self._holders[get.key] += 1
+                    self._terms.pop(get.key, None)
+                yield call, _fetched(call.plan, found, asked), False
+            elif call.manner.join is Join.WAIT:
+                self._parked.append(call)
+            else:
+                yield call, None, True
+
+    def _get(self, call: Progress, now: float) -> Get:
+        plan = call.plan
+        shares = call.manner.join is not Join.RUN and now >= self._futile.get(plan.key, now)
+        fresh = min(plan.terms.ttl, call.manner.max_age)
+        return Get(self._key(plan), fresh, LEASE * shares, heir=self._asking[call])
+
+    def _release(self, key: str, seconds: float) -> None:
+        if not self._holders[key]:
+            del self._holders[key]
+            self._terms[key] = seconds
+
+    def _queue(self, key: str, answer: Answer | None) -> None:
+        self._unqueue(key)
+        if answer is not None or len(self._answers) < MAX_KEYS:
+            self._answers[key] = answer
+            self._bytes += _size(answer)
+
+    def _unqueue(self, key: str) -> None:
+        self._bytes -= _size(self._answers.pop(key, None))
+
+    def _key(self, read: Plan | Entry) -> str:
+        partition = b"" if read.terms.portable else self._partition
+        return sha256(partition + read.terms.rule + read.key).hexdigest()[:48]
+
+
+def _size(answer: Answer | None) -> int:
+    return 0 if answer is None else answer[0].size + len(answer[1] or b"")
+
+
+def _put(key: str, answer: Answer | None, rules: str, now: float) -> Put:
+    if answer is None or (data := formats.write_record(*answer)) is None:
+        return Put(key, [], 0, 0, b"")
+    entry = answer[0]
+    tags = [
+        *map(formats.tag_text, {*entry.tags, entry.call_tag}),
+        formats.rules_tag(rules),
+        formats.NAMES_ITS_TENANT,
+    ]
+    return Put(key, tags, now - entry.born, entry.end - now, data)
+
+
+def _fetched(plan: Plan, found: Found, asked: float) -> Fetched | None:
+    record = formats.read_record(found.data) if found.data else None
+    if record is None or (value := record.value_for(plan.coder)) is None:
+        return None
+    return Fetched(value, record.others, asked - found.age, record.ttl, record.cost)

@@ -1,0 +1,85 @@
+"""A storage in one SQLite file, which several processes on one machine may share."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+import anyio
+from anyio import to_thread
+
+from actorcache.clock import Clock, system_clock
+from actorcache.storage.backend import DEADLINE, Reply, Request
+from actorcache.storage.sqlite import forking
+from actorcache.storage.sqlite.exchange import Clocks
+from actorcache.storage.sqlite.file import File
+from actorcache.storage.sqlite.marks import Marks
+
+T = TypeVar("T")
+
+
+class Sqlite:
+    def __init__(
+        self, path: str, wall_clock: Clock = time.time, uptime: Clock = system_clock
+    ) -> None:
+        self.name = os.path.abspath(os.path.expanduser(path))
+        self.marks = Marks(self.name)
+        self._clocks = Clocks(wall_clock, uptime)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator["_Connection"]:
+        connection = _Connection(self.name, self._clocks)
+        try:
+            yield connection
+        finally:
+            with anyio.move_on_after(DEADLINE, shield=True):
+                await connection.close()
+
+
+class _Connection:
+    """Works in threads, one at a time, since a disk can hang."""
+
+    def __init__(self, path: str, clocks: Clocks) -> None:
+        self._path, self._clocks = path, clocks
+        self._file: File | None = None
+        self._limiter = anyio.CapacityLimiter(1)  # The host's own threads may all be taken.
+
+    async def exchange(self, realm: str, request: Request) -> Reply:
+        return await self._with_file(partial(File.exchange, name=realm, request=request))
+
+    async def realms(self) -> list[str]:
+        return await self._with_file(
+            lambda file: [n for (n,) in file.run("SELECT name FROM realms")]
+        )
+
+    async def scrub(self) -> None:
+        await self._with_file(File.scrub)
+
+    async def close(self) -> None:
+        if self._file is not None:
+            await to_thread.run_sync(
+                forking.no_fork()(self._file.close), abandon_on_cancel=True, limiter=self._limiter
+            )
+
+    async def _with_file(self, function: Callable[[File], T]) -> T:
+        @forking.no_fork()
+        def work() -> tuple[File, T]:
+            opened = file
+            if opened is not None and opened.must_reopen():
+                opened.close()
+                opened = None
+            opened = opened or File(self._path, self._clocks)
+            try:
+                return opened, function(opened)
+            except BaseException:
+                opened.close()
+                raise
+
+        # A thread that is given up on keeps the file to itself.
+        file, self._file = self._file, None
+        self._file, result = await to_thread.run_sync(
+            work, abandon_on_cancel=True, limiter=self._limiter
+        )
+        return result

@@ -1,0 +1,30 @@
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from tests.stdio.client import run
+
+from .application import RULES
+from .processes import ROOT, Code
+
+RELEASE = "5616ee7"
+
+
+@pytest.fixture(scope="session")
+def today(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("work")
+    (folder / "cache.json").write_text(json.dumps(RULES))
+    return Code.today(folder)
+
+
+@pytest.fixture(scope="session")
+def release(today, tmp_path_factory):
+    source = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", "--output", source / "code.tar", RELEASE, "actorcache"]
+    if shutil.which("git") is None or run(command, cwd=ROOT).returncode:
+        pytest.skip(f"commit {RELEASE} is missing; these tests need a clone with its whole history")
+    subprocess.run(["tar", "-xf", "code.tar"], cwd=source, check=True)
+    return replace(today, source=source)
