@@ -33,9 +33,10 @@ T = TypeVar("T")
 
 
 class BlockingToolCache(Decorators):
-    """`ToolCache` without `await`, for any number of threads. It runs inside `with`.
+    """A `ToolCache` with plain methods, for a program whose tools are not async.
 
-    The owner has a thread of its own. Tools run on the caller's, and a hit never leaves it.
+    Open it with `with`, which starts a thread for the cache's own work. Outside that block, nothing
+    is cached. Any number of threads may use it, and each tool runs on the thread that called it.
     """
 
     _takes_async = False
@@ -50,7 +51,10 @@ class BlockingToolCache(Decorators):
         refresh: bool = False,
         read_only_hint: bool | None = None,
     ) -> T:
-        """See `ToolCache.call`."""
+        """Return the stored result of this call if there is one, and otherwise `run()`.
+
+        Send writes this way too. The keywords are as in `ToolCache.call`.
+        """
         found = self.lookup(
             tool, arguments, caller=caller, refresh=refresh, read_only_hint=read_only_hint
         )
@@ -66,7 +70,10 @@ class BlockingToolCache(Decorators):
         refresh: bool = False,
         read_only_hint: bool | None = None,
     ) -> Hit | Ticket:
-        """See `ToolCache.lookup`."""
+        """Return a `Hit` with the stored result, or a `Ticket` if you must run the tool.
+
+        Afterwards, give the ticket to `store` or `abandon`. See `ToolCache.lookup`.
+        """
         engine = self._engine
         rule = engine.rules[tool, read_only_hint]
         key = rule.key(arguments, caller)
@@ -77,11 +84,11 @@ class BlockingToolCache(Decorators):
         return block(begin(engine, call, plain=True))
 
     def store(self, ticket: Ticket, result: Any) -> None:
-        """See `ToolCache.store`."""
+        """Give back a ticket with its tool's result. See `ToolCache.store`."""
         block(finish(self._engine, checked(ticket), Answered(result), plain=True, stale=False))
 
     def abandon(self, ticket: Ticket, *, unknown: bool | None = None) -> Hit | None:
-        """See `ToolCache.abandon`."""
+        """Give back a ticket whose tool gave no result. See `ToolCache.abandon`."""
         ending = ending_of(checked(ticket), sys.exception(), unknown)
         return block(finish(self._engine, ticket, ending, plain=True))
 
@@ -93,26 +100,26 @@ class BlockingToolCache(Decorators):
         tags: Iterable[str] | None = None,
         user: str | None = None,
     ) -> int:
-        """See `ToolCache.invalidate`."""
+        """Drop the entries that match all the keywords given. See `ToolCache.invalidate`."""
         drop = self._select(tool, arguments, tags, user)
         return block(invalidate(self._engine, drop, plain=True))
 
     def erase(self, *, user: str | None = None, tenant: str | None = None) -> int:
-        """See `ToolCache.erase`."""
+        """Delete the entries of a user or a tenant, in the storage too. See `ToolCache.erase`."""
         return block(erase(self._engine, Person(user, tenant), plain=True))
 
     def reconfigure(self, config: Config) -> None:
-        """See `ToolCache.reconfigure`."""
+        """Switch to another config without a restart. See `ToolCache.reconfigure`."""
         block(reconfigure(self._engine, config, plain=True))
 
     def snapshot(self) -> Snapshot:
-        """See `ToolCache.snapshot`."""
+        """Return the current metrics, which count every call that has been made so far."""
         block(self._engine.caught_up(plain=True))
         return self._engine.metrics()
 
     @contextmanager
     def subscribe(self) -> Iterator[Iterator[Snapshot]]:
-        """See `ToolCache.subscribe`."""
+        """Follow the metrics in a `with` block. See `ToolCache.subscribe`."""
         block(self._engine.caught_up(plain=True))
         with self._engine.subscribe() as snapshots:
             yield snapshots

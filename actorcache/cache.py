@@ -34,11 +34,15 @@ T = TypeVar("T")
 
 
 class ToolCache(Decorators):
-    """A cache for tool calls, from any thread and any event loop.
+    """A cache for tool calls, which any thread and any event loop may use.
 
-    It runs inside `async with`, on that loop, or inside `with`, on a thread of its own. Outside,
-    calls pass through. `clock` returns seconds and never goes back; pass your own to test expiry.
-    `run_tool(tool, arguments, caller)` runs any tool, so that `call` and `lookup` can prefetch.
+    Open it with `async with` to run it on the current loop, or with `with` to give it a thread of
+    its own. Outside that block, nothing is cached. Decorate functions with `cached` and `writes`,
+    or send calls through `call`.
+
+    `config` says which tools are cached, and for how long. `clock` returns the time in seconds and
+    must never go back; pass your own to test expiry. `run_tool(tool, arguments, caller)` runs a
+    tool by its name, which `call` and `lookup` need in order to prefetch.
     """
 
     _takes_async = True
@@ -48,7 +52,7 @@ class ToolCache(Decorators):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        """Cancels background refreshes, and lets each waiting call run its tool.
+        """Stop the cache. Background refreshes are cancelled, and waiting calls run their tools.
 
         The task that leaves the block need not be the one that entered it.
         """
@@ -56,7 +60,7 @@ class ToolCache(Decorators):
 
     @cached_property
     def blocking(self) -> BlockingToolCache:
-        """This same cache, with methods that plain functions can call."""
+        """This same cache, with plain methods for code that can't await."""
         view = BlockingToolCache.__new__(BlockingToolCache)
         vars(view).update(vars(self))
         return view
@@ -71,10 +75,15 @@ class ToolCache(Decorators):
         refresh: bool = False,
         read_only_hint: bool | None = None,
     ) -> T:
-        """Return a stored result, or else `await run()`. Send writes this way too.
+        """Return the stored result of this call if there is one, and otherwise `await run()`.
 
-        If a read is cancelled, one that waits for it takes over. If a write is, what it may
-        change is dropped and not stored again for `ticket_timeout`.
+        Send writes this way too, so that the cache can drop what they change. Different callers do
+        not share results. `refresh` runs the tool even if a result is stored, and replaces that.
+        `read_only_hint` is the tool's MCP `readOnlyHint`.
+
+        Equal reads at the same time run the tool once. If the one that runs it is cancelled,
+        another takes over. If a write is cancelled, the reads that it may change are dropped, and
+        are not stored again for `ticket_timeout`.
         """
         engine = self._engine
         rule = engine.rules[tool if read_only_hint is None else (tool, read_only_hint)]
@@ -97,10 +106,13 @@ class ToolCache(Decorators):
         refresh: bool = False,
         read_only_hint: bool | None = None,
     ) -> Hit | Ticket:
-        """Return a hit, or a ticket to run the tool and then pass to `store` or `abandon`.
+        """Return a `Hit` with the stored result, or a `Ticket` if you must run the tool.
 
-        It waits for an equal read in flight, unless `wait` is false. `refresh` skips the entry.
-        `read_only_hint` is the tool's MCP annotation. A cancelled lookup leaves no ticket open.
+        Afterwards, give the ticket to `store` or `abandon`. A hit may carry a ticket too, in its
+        `refresh`, which asks you to run the tool in the background.
+
+        If an equal read is running, this waits for its result, unless `wait` is false. The other
+        keywords are as in `call`. If this is cancelled, there is no ticket to give back.
         """
         engine = self._engine
         rule = engine.rules[tool if read_only_hint is None else (tool, read_only_hint)]
@@ -113,15 +125,23 @@ class ToolCache(Decorators):
         )
 
     async def store(self, ticket: Ticket, result: Any) -> None:
-        """Settle a ticket with the tool's result. It takes effect even if it is cancelled."""
+        """Give back a ticket with its tool's result.
+
+        A read's result is stored if it may be, and a write drops what it changed. This takes effect
+        even if it is cancelled.
+        """
         await finish(self._engine, checked(ticket), Answered(result), stale=False)
 
     async def abandon(self, ticket: Ticket, *, unknown: bool | None = None) -> Hit | None:
-        """Settle a ticket whose tool gave no result. It takes effect even if it is cancelled.
+        """Give back a ticket whose tool gave no result. Call this in your `except` block.
 
-        Returns a stale hit where `stale_if_error` allows one. `unknown` says that a write may yet
-        land; by default the exception that is being handled decides that.
-        Such a ticket can still be given to `store` when the real answer comes.
+        For a read, it returns a hit to answer with if `stale_if_error` allows one, and else None.
+
+        For a write, `unknown` says whether it may still take effect, as it may after a timeout. By
+        default, the exception that is being handled decides that. If such a write's real answer
+        comes later, you can still give the ticket to `store`.
+
+        This takes effect even if it is cancelled.
         """
         return await finish(
             self._engine, ticket, ending_of(checked(ticket), sys.exception(), unknown)
@@ -135,36 +155,45 @@ class ToolCache(Decorators):
         tags: Iterable[str] | None = None,
         user: str | None = None,
     ) -> int:
-        """Drop the entries that match all that is given, and return how many were in memory.
+        """Drop the entries that match all the keywords given, and return how many were in memory.
 
-        An entry matches `tags` if it carries any of them. With nothing given, everything goes.
-        It takes effect even if it is cancelled.
+        With no keywords, everything is dropped. `tool` is a name or a glob, and `arguments` narrows
+        a name to one call. An entry matches `tags` if it carries any of them. A glob, `arguments`
+        and `tags` can't be combined with each other; that raises TypeError.
+
+        This takes effect even if it is cancelled.
         """
         return await invalidate(self._engine, self._select(tool, arguments, tags, user))
 
     async def erase(self, *, user: str | None = None, tenant: str | None = None) -> int:
-        """Remove the entries of a user, of a tenant, or of one user in one tenant.
+        """Delete the entries of a user, of a tenant, or of one user in one tenant.
 
-        It returns how many were in memory, once their bytes have left the storage. If the storage
-        does not confirm that, it raises StorageError. An empty name is a ValueError.
+        It waits until the storage, if there is one, confirms that they are gone, and then returns
+        how many were in memory. It raises StorageError if no confirmation comes, and ValueError if
+        a name is empty or none is given.
         """
         return await erase(self._engine, Person(user, tenant))
 
     async def reconfigure(self, config: Config) -> None:
-        """Go on under another config. Entries stay if their rules are the same.
+        """Switch to another config without a restart, and drop the entries that it may affect.
 
-        Raises ConfigError, and changes nothing, if it differs in a key that needs a restart.
+        If it changes a key that needs a restart, such as `storage`, this raises ConfigError and
+        the old config stays.
         """
         await reconfigure(self._engine, config)
 
     async def snapshot(self) -> Snapshot:
-        """The metrics, with every call so far counted."""
+        """Return the current metrics, which count every call that has been made so far."""
         await self._engine.caught_up()
         return self._engine.metrics()
 
     @asynccontextmanager
     async def subscribe(self) -> AsyncIterator[AsyncIterator[Snapshot]]:
-        """A snapshot now and at each tick, until the cache closes. A slow reader skips some."""
+        """Follow the metrics: `async with cache.subscribe() as snapshots`, then iterate.
+
+        One snapshot comes at once, and then one every `metrics.interval` until the cache closes.
+        A slow reader skips to the latest.
+        """
         await self._engine.caught_up()
         with self._engine.subscribe() as snapshots:
             yield snapshots

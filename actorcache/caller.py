@@ -6,7 +6,11 @@ from msgspec import Struct
 
 
 class Caller(Struct, frozen=True):
-    """Answers are kept apart by each of these fields, unless the config says otherwise."""
+    """Who makes a call: a user, the tenant they belong to, and the server that has the tool.
+
+    Each field is optional. Callers that differ in any field do not share answers, unless the config
+    says that they may, as `scope: shared` does for users and tenants.
+    """
 
     user: str | None = None
     tenant: str | None = None

@@ -21,7 +21,11 @@ _ReadOnly: TypeAlias = Annotated[
 
 
 class Stats(BaseModel):
-    """Each lookup is one of: a hit, a miss, joined, a bypass."""
+    """The metrics of one tool, or of all tools together. docs/metrics.md explains each figure.
+
+    Each call counts once: as a hit, as a miss, as having joined an equal read that was running, or
+    as a bypass, which is a write or a read that could not be cached.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -49,11 +53,13 @@ class Stats(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def bypasses(self) -> int:
+        """The calls that passed through. `bypass_reasons` says why."""
         return sum(self.bypass_reasons.values())
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def calls(self) -> int:
+        """All calls, whatever their outcome."""
         return self.hits + self.misses + self.joined + self.bypasses
 
     @computed_field  # type: ignore[prop-decorator]
@@ -65,7 +71,7 @@ class Stats(BaseModel):
 
 
 class StorageHealth(BaseModel):
-    """How this worker's exchanges with the storage are going."""
+    """The state of this worker's link to its SQLite or Redis storage."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -78,7 +84,10 @@ class StorageHealth(BaseModel):
 
 
 class Snapshot(Stats):
-    """The totals, and the same figures for each tool."""
+    """The metrics at one moment. Its own figures are the totals over all tools.
+
+    `tools` has the same figures for each tool, by name. `storage` is None without a storage.
+    """
 
     tools: _ReadOnly[Stats] = {}
     storage: StorageHealth | None = None
