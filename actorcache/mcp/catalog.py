@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from actorcache.mcp.recent import Recent
 
@@ -14,6 +14,14 @@ class Definition(NamedTuple):
     read_only: bool | None
     digest: bytes
     has_headers: bool = False  # Over HTTP, some of its arguments must be headers too.
+
+    @classmethod
+    def of(cls, tool: dict[str, Any]) -> Self:
+        """From an item of the result of `tools/list`."""
+        annotations, text = tool.get("annotations"), json.dumps(tool, sort_keys=True).encode()
+        hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
+        read_only = hint if isinstance(hint, bool) else None
+        return cls(read_only, sha256(text).digest(), b'"x-mcp-header"' in text)
 
 
 _NO_TOOLS: dict[str, Definition] = {}
@@ -38,20 +46,17 @@ class Catalog:
         """The tools as they were listed to this caller. Others may share the dict."""
         return self._views.get(credentials, _NO_TOOLS)
 
+    def hints(self) -> dict[str, bool | None]:
+        """Each tool's `readOnlyHint`."""
+        return {name: tool.read_only for name, tool in self.current.items()}
+
     def learn(self, tools: Iterable[Any], credentials: bytes = b"") -> list[str]:
+        """Take a page of tools, as it was listed to this caller."""
         changed, view = [], dict(self.view(credentials))
         for tool in tools:
             if not isinstance(tool, dict) or not isinstance(name := tool.get("name"), str):
                 continue
-            annotations = tool.get("annotations")
-            hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
-            new = Definition(
-                hint if isinstance(hint, bool) else None,
-                sha256(text := json.dumps(tool, sort_keys=True).encode()).digest(),
-                b'"x-mcp-header"' in text,
-            )
-            doubted = self.unconfirmed.pop(name, None)
-            old = doubted or view.get(name)
+            new, old = Definition.of(tool), self.unconfirmed.pop(name, None) or view.get(name)
             if old is None and new.digest not in self._known:  # Else it is another caller's view.
                 old = self.current.get(name)
             if old is not None and old != new:

@@ -7,8 +7,6 @@ A request that comes alone may be answered from the cache, so its transport take
 from collections.abc import Hashable, Iterable
 from typing import Protocol, TypeVar
 
-from msgspec import Raw
-
 from actorcache.caller import Origin
 from actorcache.mcp import wire
 from actorcache.mcp.rpc import INPUT_METHODS, Rpc
@@ -41,7 +39,7 @@ class ServerSide(Protocol[T]):
     def roots_asked(self, key: Hashable) -> None: ...
 
     def input_asked(self, message: wire.Message) -> T | None:
-        """No client may be asked for the sake of a request that the cache made by itself."""
+        """The server asks for input. If the cache made the request, no client may see that."""
 
     def suspects(self) -> Iterable[Rpc]:
         """The open requests that a question from the server may belong to."""
@@ -57,8 +55,7 @@ async def from_client(upstream: Upstream, side: ClientSide, message: wire.Messag
     if not message.method:
         await side.client_responded(message)
     elif message.method == "notifications/cancelled":
-        id = (wire.fields(message.params) or {}).get("requestId")
-        return await side.cancel(wire.id_key(Raw(wire.encode(id))))
+        return await side.cancel(wire.cancelled_key(message))
     elif message.method == _NEW_ROOTS:
         await upstream.forget_all()
     else:

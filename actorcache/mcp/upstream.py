@@ -61,6 +61,10 @@ def one_server(config: Config) -> Config:
     return config.model_copy(update={"unlisted_tools": config.unlisted_tools or "flush"})
 
 
+class Unreached(NeverRan, frozen=True):
+    """The server could not be reached. A write has changed nothing, but a read has failed."""
+
+
 class Upstream:
     """A transport calls `read` on each request, `list_tools` if `needs_tools`, then `look_up`.
 
@@ -77,7 +81,8 @@ class Upstream:
     ) -> None:
         """While `observing`, every call goes to the server. `usage` is what `--auto` keeps.
 
-        If it `reloads`, it follows the conversation even while its config caches nothing.
+        `reloads` says that the config may be replaced, so the conversation must be followed even
+        while nothing is cached.
         """
         self.usage, self._guards = usage, None if usage is None else Guards(engine, usage)
         self.process: tuple[int | None, Sequence[str]] = None, ()  # The server's id and command.
@@ -92,7 +97,7 @@ class Upstream:
         )
         self._catalog = Catalog()
         self._listed: Recent[bytes, float] = Recent()  # When to list again, by credentials.
-        self._server: Any = None
+        self._server: Any = None  # Its name and version, as it last gave them.
         self._name = ""
         self._tasks = Tasks(engine)
         self._advertised = advertised.Advertised(engine)
@@ -104,6 +109,7 @@ class Upstream:
         return read(message, self._catalog.generation, alone) if self.active else None
 
     def needs_tools(self, rpc: Rpc, origin: Origin) -> bool:
+        """Whether the server's tools must be listed before this call can be looked up."""
         if rpc.method != "tools/call" or not rpc.readable:
             return False
         catalog = self._catalog
@@ -204,7 +210,7 @@ class Upstream:
     async def prefetch(
         self, rpc: Rpc, origin: Origin, send: Callable[[Rpc], Awaitable[object]], http: bool = False
     ) -> None:
-        """Look up a request from `Rpc.ahead`, and `send` it if there is a point in that."""
+        """Look up a request from `Rpc.ahead`, and `send` it. Raises CannotPrefetch."""
         rpc.generation = self._catalog.generation
         rule, _ = self._rule_for(rpc, origin)
         if rule.keys is None or rule.is_guarded:
@@ -244,11 +250,7 @@ class Upstream:
                 await self.asked_for_input(rpc)
             if status(ticket).writes and outcome(result) is Outcome.TASK:
                 await self._tasks.started(ticket, result)
-        if (
-            (server := about.server)
-            and not wire.too_deep(server)
-            and await self._is_another(server)
-        ):
+        if (server := about.server) and await self._is_another(server):
             stale = None
         if rpc.method == "tools/list":
             await self._listed_tools(rpc, wire.fields(result) or {})
@@ -280,9 +282,14 @@ class Upstream:
         await self.keep_out(rpc, "no-store")
 
     async def ended(self, rpc: Rpc, ending: Ending) -> Hit | None:
-        """A request ends with no result. If a write's comes after all, still report it."""
+        """A request ends with no result. Returns a stale answer to send, if one is allowed.
+
+        A write keeps its ticket, so that a late response can still be given to `responded`.
+        """
         stale = None
         if (ticket := rpc.ticket) is not None:
+            if isinstance(ending, Unreached):
+                ending = NeverRan() if status(ticket).writes else Failed()
             rpc.ticket = None if status(ticket).key else ticket
             stale = await finish(self.engine, ticket, ending, stale=rpc.may_be_stale)
         is_page = rpc.method in ADVERTISED and "cursor" in rpc.extras
@@ -290,11 +297,6 @@ class Upstream:
             # The client starts over, and a stored page would give it the same dead cursor.
             await self._drop_tools([rpc.method])
         return stale
-
-    async def unreached(self, rpc: Rpc) -> Hit | None:
-        """The server never got a request. A write has changed nothing; a read may go stale."""
-        writes = rpc.ticket is not None and status(rpc.ticket).writes
-        return await self.ended(rpc, NeverRan() if writes else Failed())
 
     async def keep_out(self, rpc: Rpc, reason: str, *, supersedes: bool = True) -> None:
         """A read's answer can't be read, or depends on more than its key: don't keep or share."""
@@ -314,7 +316,8 @@ class Upstream:
 
     async def new_session(self, result: Raw) -> None:
         """The server may have restarted, and no notification of a change has come."""
-        await self._is_another(wire.about(result).server or self._server)
+        if server := wire.about(result).server:
+            await self._is_another(server)
         if drop := self._doubt_the_tools():
             await invalidate(self.engine, drop)
 
@@ -324,6 +327,8 @@ class Upstream:
 
     async def _is_another(self, server: Any) -> bool:
         """Take note of the server's name and version. Another server gets no old answers."""
+        if wire.too_deep(server):
+            return False
         name = server.get("name") if isinstance(server, dict) else None
         if isinstance(server, dict):
             server = repr([name, server.get("version")])
@@ -332,13 +337,12 @@ class Upstream:
             self._take_profile(name)
         if known is None or known == server:
             return False
-        self._listed.clear()
-        self._catalog.doubt()
+        self._doubt_the_tools()
         await self.forget_all()
         return True
 
     def named(self, label: str) -> str:
-        """A command's label, with the server's own name where that says more, as behind `sh`."""
+        """Add the server's own name to its command's label, which may be as vague as `sh`."""
         return label if self._name in label else f"{label}: {self._name}"
 
     def _take_profile(self, name: object) -> None:
@@ -359,8 +363,7 @@ class Upstream:
             await self._drop_tools(changed)
             if page.get("nextCursor") is None and not (self._names_checked or self._observing):
                 self._names_checked = True
-                hints = {name: tool.read_only for name, tool in self._catalog.current.items()}
-                for mismatch in mismatches.in_names(self.engine.rules, hints):
+                for mismatch in mismatches.in_names(self.engine.rules, self._catalog.hints()):
                     log("warning", mismatch)
 
     async def _drop_tools(self, names: list[str]) -> None:

@@ -16,6 +16,7 @@ TOO_LARGE = f"the message is over actorcache's limit of {MAX_MESSAGE >> 20} MiB"
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 encode = msgspec.json.encode
@@ -86,7 +87,7 @@ def parse(data: bytes) -> Message | list[Message]:
 
 
 def is_response(message: Message) -> bool:
-    """Of a message with no method. Some servers log to their output, in JSON and with ids."""
+    """Whether a message that has no method is a response, and not a server's log line in JSON."""
     return bool(message.id) and (bool(message.jsonrpc) or type(message) is Garbled)
 
 
@@ -100,6 +101,7 @@ def _crowded(data: bytes | Raw) -> bool:
 
 
 def _unknown(data: bytes) -> list[Message]:
+    """A message of which nothing can be read. If it may be a tool's call, it counts as one."""
     return [Garbled(method="tools/call" if b"tools/call" in data else "?")]
 
 
@@ -123,7 +125,7 @@ def _garbled(value: Any) -> Garbled:
 
 
 def fields(data: Raw) -> dict[str, Any] | None:
-    """An object's members: none if it is absent, and None if it can't be read."""
+    """An object's members. An absent object has none, and one that can't be read gives None."""
     if _crowded(data):
         return None
     try:
@@ -163,6 +165,11 @@ def id_key(id: Raw) -> Hashable:
     except UNREADABLE:
         return text
     return value if isinstance(value, str | int | float) else text
+
+
+def cancelled_key(notification: Message) -> Hashable:
+    """The `id_key` of the request that a `notifications/cancelled` names."""
+    return id_key(Raw(encode((fields(notification.params) or {}).get("requestId"))))
 
 
 def with_member(data: Raw, name: str, value: Any) -> Raw:

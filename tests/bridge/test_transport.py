@@ -1,6 +1,7 @@
 """The bridge before an HTTP server that does as each test says."""
 
 import json
+import queue
 import ssl
 import subprocess
 import threading
@@ -121,6 +122,57 @@ def test_another_sign_in_gets_another_session(bridge, server, home, monkeypatch)
         ("read run 2", "s1", "Bearer ann's next"),
         ("read run 5", "s2", "Bearer bob's"),
     ]
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_call_that_is_cancelled_before_it_can_be_sent_again_is_no_refusal(
+    bridge, server, home, monkeypatch, status
+):
+    monkeypatch.setenv("XDG_STATE_HOME", home["XDG_STATE_HOME"])
+    (file := TokenFile(server.url)).path.parent.mkdir(parents=True)
+    file.write(Kept(id="ann", tokens={"access_token": "old"}))
+    Sessions(server)
+    client = bridge(server.url, "--read-only").initialize()
+    client.call("read")
+    held = queue.SimpleQueue()
+
+    def hold(h):
+        held.put(release := threading.Event())
+        release.wait(PATIENCE)
+        h.reply(None, status)
+
+    server.script += [hold, hold, lambda h: (h.reply(None, 202), held.put("cancelled"))]
+    cancelled, first = client.start("read", {"q": 1}), held.get(timeout=PATIENCE)
+    wanted, second = client.start("read", {"q": 2}), held.get(timeout=PATIENCE)
+    client.cancel(cancelled)
+    assert held.get(timeout=PATIENCE) == "cancelled"
+    file.write(Kept(id="ann", tokens={"access_token": "refreshed"}))
+    first.set()
+    second.set()
+    assert [client.text(wanted), client.call("read")] == ["read run 2", "read run 1"]
+    assert (client.close(), client.unread, client.stderr) == (0, [], "")
+
+
+def test_a_write_that_is_cancelled_while_it_waits_for_a_new_session_never_runs(bridge, server):
+    sessions, renewing, cancelled = Sessions(server), threading.Event(), threading.Event()
+    client = bridge(server.url, "--read-only").initialize()
+    client.call("read")
+
+    def gate(h):
+        if h.message.get("method") == "initialize":
+            renewing.set()
+            cancelled.wait(PATIENCE)
+        elif h.message.get("method") == "notifications/cancelled":
+            cancelled.set()
+        return sessions(h)
+
+    server.gate = gate
+    sessions.live.clear()
+    read = client.start("read", {"q": 1})
+    assert renewing.wait(PATIENCE)
+    client.cancel(client.start("write"))
+    client.answer(read)
+    assert client.call("write") == "write run 1"
 
 
 def test_a_broken_stream_is_resumed_and_its_write_ends(bridge, server, loop):

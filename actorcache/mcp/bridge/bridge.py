@@ -39,10 +39,10 @@ async def bridge(
     async def failed(failure: Failure) -> None:
         if failure.is_denied:
             await invalidate(upstream.engine, select(user=session.user))
-        (message,) = wire.each(wire.parse(failure.error))
-        if (wire.fields(message.error) or {}).get("code") == HEADER_MISMATCH:
+        if failure.error["code"] == HEADER_MISMATCH:
             await upstream.list_is_wrong()
-        await session.unanswered(failure.id, failure.ending, failure.error)
+        line = wire.encode({"jsonrpc": "2.0", "id": failure.id, "error": failure.error}) + b"\n"
+        await session.unanswered(failure.id, failure.ending, line)
 
     async def until_the_client_has_gone() -> None:
         await to_client.broken.wait()

@@ -14,7 +14,7 @@ import httpx2
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from actorcache.mcp.bridge.tokens import Registered, SignInError, TokenFile
+from actorcache.mcp.bridge.tokens import Registered, SignInError, TokenFile, server_name
 from actorcache.mcp.http.semantics import other_spelling
 from actorcache.rules.keys import encode
 
@@ -24,6 +24,10 @@ MAX_SIGN_INS = MAX_REDIRECTS = 3  # For one request.
 PAUSE = 10.0  # After a sign-in has failed, the requests that waited for it fail too.
 # httpx itself reads SSL_CERT_FILE and SSL_CERT_DIR.
 _CA_FILES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+class Unwanted(Exception):
+    """A request was cancelled before the server had taken it, so it has not run."""
 
 
 class Connection:
@@ -38,7 +42,7 @@ class Connection:
         self._url, self._headers, self._registered = httpx2.URL(url), headers, registered
         self._say, self._file = say, TokenFile(url)
         self._uses_oauth = "authorization" not in headers
-        self._given = encode((url.rstrip("/"), sorted(headers.items())))
+        self._given = encode((server_name(url), sorted(headers.items())))
         tls = httpx2.create_ssl_context()
         for name in filter(os.environ.get, _CA_FILES):
             try:
@@ -78,12 +82,15 @@ class Connection:
         may_ask: bool = False,
         is_wanted: Callable[[], bool] = lambda: True,
     ) -> AsyncIterator[httpx2.Response]:
-        """Raises SignInError, or httpx's errors. Only with `may_ask` does a browser open.
+        """Send a request. If the server asks for another token, get one and send it again.
 
-        After the wait for a token, the request is sent again if it still `is_wanted`.
+        Only with `may_ask` does a browser open. Before each attempt, this raises Unwanted unless
+        the request still `is_wanted`. It may also raise SignInError, or httpx's errors.
         """
         may_refresh = True
         for left in reversed(range(MAX_SIGN_INS)):
+            if not is_wanted():
+                raise Unwanted
             token = self._file.read().access_token if self._uses_oauth else None
             bearer = {"authorization": f"Bearer {token}"} if token else {}
             response = await self._send(method, {**self._headers, **headers, **bearer}, body)
@@ -97,12 +104,11 @@ class Connection:
             if self._waits_for_a_person and not may_ask:
                 raise SignInError("the server wants a sign-in")
             renew = partial(self._renew, response, token, may_refresh, may_ask)
-            may_refresh &= not await self._apart(renew)
-            if not is_wanted():
-                raise SignInError("the request was cancelled meanwhile")
+            if await self._apart(renew):  # If that token is refused too, only a sign-in can help.
+                may_refresh = False
 
     async def _apart(self, renew: Callable[[], Awaitable[bool]]) -> bool:
-        """A person may be halfway through a sign-in when the request that began it is cancelled."""
+        """Run `renew` in a task of its own, so that a sign-in outlives a cancelled request."""
         done, outcome = anyio.Event(), Future[bool]()
 
         async def run() -> None:
@@ -119,6 +125,7 @@ class Connection:
         return outcome.result()
 
     async def _send(self, method: str, headers: dict[str, str], body: bytes) -> httpx2.Response:
+        """Follows redirects within the origin, and remembers one that moves the last slash."""
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         url, left = self._url, MAX_REDIRECTS
         while True:
@@ -134,7 +141,7 @@ class Connection:
     async def _renew(
         self, refusal: httpx2.Response, refused: str | None, may_refresh: bool, may_ask: bool
     ) -> bool:
-        """Get another token. Returns whether that took a refresh or a sign-in."""
+        """Replace the `refused` token. Returns False if someone else has done so meanwhile."""
         # A refresh token can be used only once, so the user's other bridges must wait too.
         async with self._signing_in, _locked(self._file):
             if self._file.read().access_token not in (refused, None):
@@ -155,7 +162,7 @@ class Connection:
                 await flow.sign_in(refusal)
             except SignInError as error:
                 first = "the server has refused the headers that were given, and OAuth failed too: "
-                self._failure = f"{first * bool(self._headers)}{error}"
+                self._failure = f"{first}{error}" if self._headers else str(error)
                 self._failed_at = anyio.current_time()
                 raise SignInError(self._failure) from None
             finally:

@@ -19,9 +19,9 @@ class Mirror:
         self._parameters: Recent[str, dict[tuple[str, ...], str]] = Recent()  # By tool.
 
     def headers(self, message: wire.Message) -> dict[str, str]:
-        """Empty for a message of an earlier revision."""
+        """A message of an earlier revision has none, and `initialize` always is one."""
         params = wire.fields(message.params) or {}
-        meta = params.get("_meta")
+        meta = None if message.method == "initialize" else params.get("_meta")
         if not isinstance(meta, dict) or not isinstance(revision := meta.get(REVISION), str):
             return {}
         headers = {"mcp-protocol-version": _text(revision), "mcp-method": _text(message.method)}
@@ -34,7 +34,10 @@ class Mirror:
         return headers
 
     def learn(self, response: wire.Message) -> bytes | None:
-        """Take a page of tools. Returns a response without those that can't be called, if any."""
+        """Note which arguments of a page's tools go in headers.
+
+        If some tools declare that wrongly, this returns the response without them.
+        """
         if _MARK not in bytes(response.result) and not self._parameters:
             return None
         from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map
@@ -54,6 +57,7 @@ class Mirror:
 
 
 def _text(value: str) -> str:
+    """Printable ASCII stands in a header as it is, and anything else in base64."""
     if re.fullmatch(r"(?! |=\?base64\?.*\?=\Z)[ -~]*(?<! )", value):
         return value
     return f"=?base64?{b64encode(value.encode()).decode()}?="

@@ -27,7 +27,7 @@ from actorcache.mcp.bridge import browser
 from actorcache.mcp.bridge.tokens import Kept, Registered, SignInError, TokenFile
 
 PATIENCE = 30
-# It logs whole exceptions, which can quote a response that has a token.
+# The SDK logs whole exceptions, which can quote a response that has a token.
 logging.getLogger("mcp.client.auth").propagate = False
 logging.getLogger("mcp.client.auth").addHandler(logging.NullHandler())
 warnings.filterwarnings("ignore", "The MCP server at .* lists no scopes")
@@ -59,7 +59,7 @@ class Flow:
             return False
         self._client = OAuthClientInformationFull.model_validate(self._kept.client)
         try:
-            await self._drive(refusal, port=1)
+            await self._drive(refusal, port=1)  # No browser is sent there, so any port will do.
         except _NeedsAPerson:
             return False
         return True
@@ -86,7 +86,7 @@ class Flow:
         }
         url, metadata = refusal.request.url, OAuthClientMetadata.model_validate(about)
         provider = OAuthClientProvider(str(url), metadata, self, self._visit, self._outcome)
-        # It is shown none of the user's own headers, so they can't reach another origin.
+        # The SDK is shown none of the user's own headers, so they can't reach another origin.
         era = {k: v for k, v in refusal.request.headers.items() if k == "mcp-protocol-version"}
         original = httpx2.Request("POST", url, headers=era)
         try:
@@ -116,6 +116,8 @@ class Flow:
     async def _outcome(self) -> AuthorizationCodeResult:
         return AuthorizationCodeResult.model_validate(self._answer)
 
+    # The SDK's `TokenStorage`
+
     async def get_tokens(self) -> OAuthToken | None:
         tokens = self._kept.tokens
         if tokens is not None and self._listener is not None:  # Only their scopes still count.
@@ -124,7 +126,7 @@ class Flow:
 
     async def set_tokens(self, tokens: OAuthToken) -> None:
         assert self._client is not None
-        id = token_hex(16) if self._answer else self._kept.id  # It may be somebody else now.
+        id = token_hex(16) if self._answer else self._kept.id  # Somebody else may have signed in.
         client = self._client.model_dump(mode="json", exclude_none=True)
         self._file.write(Kept(id=id, tokens=tokens.model_dump(mode="json"), client=client))
 

@@ -2,7 +2,6 @@
 
 import os
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -36,15 +35,20 @@ class Kept(msgspec.Struct, frozen=True, kw_only=True):
         return self.tokens.get("access_token") if self.tokens else None
 
 
+def server_name(url: str) -> str:
+    """With and without a slash at its end, a URL has one sign-in and one set of answers."""
+    return url.rstrip("/")
+
+
 class TokenFile:
     def __init__(self, url: str) -> None:
-        name = sha256(url.rstrip("/").encode(errors="replace")).hexdigest()[:32]
-        self.path = folder() / f"{name}.json"
+        name = sha256(server_name(url).encode(errors="replace")).hexdigest()[:32]
+        self.path = user_state_path("actorcache", appauthor=False) / "sign-ins" / f"{name}.json"
         self._state: object = None
         self._kept = Kept()
 
     def read(self) -> Kept:
-        """As it is now: another process may have refreshed it, signed in or signed out."""
+        """The sign-in as it is now. Another process may have refreshed, replaced or removed it."""
         try:
             status = os.stat(self.path)
             if (state := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._state:
@@ -56,7 +60,3 @@ class TokenFile:
 
     def write(self, kept: Kept) -> None:
         files.replace(self.path, msgspec.json.encode(kept))
-
-
-def folder() -> Path:
-    return user_state_path("actorcache", appauthor=False) / "sign-ins"

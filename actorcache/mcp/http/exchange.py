@@ -19,6 +19,7 @@ from actorcache.mcp.http.semantics import (
 )
 from actorcache.mcp.http.server import VIA, end_to_end
 from actorcache.mcp.http.sse import Events
+from actorcache.mcp.upstream import Unreached
 
 MAX_BUFFERED = 2 * wire.MAX_MESSAGE  # Bytes of all requests together; and as many of responses.
 
@@ -182,7 +183,7 @@ class Exchange:
             log("warning", f"the upstream {text}", error=type(error).__name__)
         # A client that has had an event's id asks for the rest, and an error would stop that.
         due = bool(self.ledger.open) and not (self._events and self._events.last_id)
-        stale = await self.ledger.end_all(None if unreached else Unknown())
+        stale = await self.ledger.end_all(Unreached() if unreached else Unknown())
         refusal = wire.error(
             self.ledger.id, wire.INTERNAL_ERROR, f"actorcache: the upstream {text}"
         )

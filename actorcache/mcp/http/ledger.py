@@ -98,12 +98,9 @@ class Ledger:
         for rpc in [*filter(None, self.open.values())]:
             await self._upstream.keep_out(rpc, reason)
 
-    async def end_all(self, ending: Ending | None) -> Hit | None:
-        """Returns a stale answer for the body's only request, if one is allowed.
-
-        With no ending, the server could not be reached.
-        """
-        stale, upstream = None, self._upstream
+    async def end_all(self, ending: Ending) -> Hit | None:
+        """Returns a stale answer for the body's only request, if one is allowed."""
+        stale = None
         await self.judge(taken=isinstance(ending, Unknown | Cancelled | Failed))
         while self.open:
             key, rpc = self.open.popitem()
@@ -111,7 +108,7 @@ class Ledger:
                 rpc.may_be_stale &= self.id is not None
                 if isinstance(ending, Unknown | Cancelled):
                     self._expect_later(key, rpc)
-                stale = await (upstream.ended(rpc, ending) if ending else upstream.unreached(rpc))
+                stale = await self._upstream.ended(rpc, ending)
         return stale
 
     async def abandon(self) -> None:

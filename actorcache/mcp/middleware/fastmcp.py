@@ -15,7 +15,7 @@ from mcp_types import CallToolRequestParams, CallToolResult, ContentBlock
 from pydantic import BaseModel, Field, TypeAdapter
 
 from actorcache.mcp.catalog import Definition
-from actorcache.mcp.middleware.server_cache import UNDEFINED, Form, ServerCache, define
+from actorcache.mcp.middleware.server_cache import UNDEFINED, Form, ServerCache
 from actorcache.mcp.recent import Recent
 
 _KINDS = (ToolResult, RawStructuredToolResult)
@@ -71,6 +71,7 @@ class FastMCPMiddleware(Middleware):
         self._server, self._cache = server, cache
         self._tools: Recent[Hashable, tuple[Tool, Definition]] = Recent()
         kind = type(server)
+        # Whether the server finds its tools in FastMCP's own way, and not in a subclass's.
         self._stock = kind.get_tool is FastMCP.get_tool and kind._get_tool is FastMCP._get_tool
 
     async def __call__(self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]) -> Any:
@@ -80,10 +81,7 @@ class FastMCPMiddleware(Middleware):
             return await call_next(context)
         definition, bypass = UNDEFINED, "unknown tool"
         if (tool := await self._resolve(call, inner)) is not None:
-            known = self._tools.get((call.name, tool.version))
-            same = known is not None and known[0] is tool
-            definition = known[1] if known and same else await self._define(call.name, tool)
-            bypass = ""
+            definition, bypass = await self._definition(call.name, tool), ""
         if call.input_responses is not None or call.request_state is not None:
             bypass = "one-off"
         request, run = inner.request_context, partial(call_next, context)
@@ -121,12 +119,15 @@ class FastMCPMiddleware(Middleware):
         except Exception:  # The call itself will meet this, and report it.
             return None
 
-    async def _define(self, name: str, tool: Tool) -> Definition:
+    async def _definition(self, name: str, tool: Tool) -> Definition:
+        """If the tool has been replaced by a different one, its answers are dropped."""
+        known = self._tools.get((name, tool.version))
+        if known is not None and known[0] is tool:
+            return known[1]
         try:
-            definition = define(_json(tool.to_mcp_tool()))
+            definition = Definition.of(_json(tool.to_mcp_tool()))
         except Exception:
             definition = UNDEFINED
-        known = self._tools.get((name, tool.version))
         if known is not None and known[1] != definition:
             await self._cache._redefined(name)
         self._tools[name, tool.version] = tool, definition

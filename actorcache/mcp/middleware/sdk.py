@@ -13,13 +13,7 @@ from pydantic import BaseModel
 
 from actorcache.mcp.catalog import Definition
 from actorcache.mcp.middleware.context import meta_of, origin_of, sent_to_client
-from actorcache.mcp.middleware.server_cache import (
-    UNDEFINED,
-    Form,
-    ServerCache,
-    define,
-    raised,
-)
+from actorcache.mcp.middleware.server_cache import UNDEFINED, Form, ServerCache, raised
 from actorcache.mcp.paging import LIST_AGAIN, LIST_TIMEOUT, list_tools
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.rpc import NOTIFY_ME
@@ -74,7 +68,8 @@ class SDKMiddleware:
             try:
                 return await call_next(ctx)
             finally:
-                self._generation += "notifications/tools/list_changed" in sent
+                if "notifications/tools/list_changed" in sent:
+                    self._generation += 1
 
     async def _definition(
         self, ctx: ServerRequestContext[Any, Any], tool: str, call_next: CallNext
@@ -104,7 +99,7 @@ class SDKMiddleware:
 async def _list(
     ctx: ServerRequestContext[Any, Any], tool: str, call_next: CallNext
 ) -> Definition | None:
-    """None if the server gives no list."""
+    """Find a tool in the server's list, as this caller. Returns None if there is no list."""
     meta = {name: value for name, value in meta_of(ctx).items() if name not in NOTIFY_ME}
 
     async def ask(params: dict[str, Any]) -> Any:
@@ -114,7 +109,7 @@ async def _list(
     try:
         with anyio.fail_after(LIST_TIMEOUT):
             tools = await list_tools(ask, until=tool)
-        return next((define(listed) for listed in tools if listed["name"] == tool), UNDEFINED)
+        return next((Definition.of(item) for item in tools if item["name"] == tool), UNDEFINED)
     except Exception:
         return None
 

@@ -31,7 +31,7 @@ from actorcache.engine import (
 )
 from actorcache.mcp.admissions import Admissions
 from actorcache.mcp.callers import Callers
-from actorcache.mcp.catalog import Catalog, Definition
+from actorcache.mcp.catalog import Definition
 from actorcache.mcp.culprits import Culprits
 from actorcache.mcp.middleware.context import (
     Context,
@@ -120,7 +120,10 @@ class ServerCache:
         form: Form,
         bypass: str = "",
     ) -> Any:
-        """With a reason to `bypass` the cache, a read just runs. A write is a write even so."""
+        """Answer a call from the cache, or `run` it.
+
+        Given a reason to `bypass` the cache, a read is not stored, but a write still invalidates.
+        """
         rule = self._engine.rules[tool, definition.read_only]
         more: Any = definition.digest
         if ctx is not None and ctx.params and not ctx.params.keys() <= _CALL:
@@ -165,8 +168,10 @@ class ServerCache:
             with sent_to_client(ctx) as sent:
                 result = await run()
             data = _encode(form, result)
-            if unfit := "needed input" if _INPUT & sent else "" if data else "unencodable":
-                await finish(self._engine, ticket, Unfit(unfit))
+            if _INPUT & sent:
+                await finish(self._engine, ticket, Unfit("needed input"))
+            elif not data:
+                await finish(self._engine, ticket, Unfit("unencodable"))
             elif call.stranger and outcome(data) is Outcome.ANSWER:
                 self._admissions.admit(origin, call.rule.terms.longest_life, call.rule.tool)
             return result, data
@@ -183,13 +188,6 @@ class ServerCache:
         finally:
             raised.reset(token)
         return ran[0] if stale is None else form.load(_decode(stale.result))
-
-
-def define(tool: Mapping[str, Any]) -> Definition:
-    """The definition of a tool, as `tools/list` would give it."""
-    catalog = Catalog()
-    catalog.learn([tool])
-    return catalog.current.get(tool["name"], UNDEFINED)
 
 
 def _encode(form: Form, result: Any) -> Raw | None:

@@ -25,7 +25,8 @@ from actorcache.rules.keys import encode
 # Requests at the server, and their bytes. Beyond either, the oldest is no longer followed.
 MAX_OPEN = 10_000
 MAX_OPEN_BYTES = 128 * 2**20
-MAX_PARKED = 32 * 2**20  # Bytes of requests that wait here. Beyond it, no more do.
+# A request is parked while it waits here, for an equal read or for the list of tools.
+MAX_PARKED = 32 * 2**20  # The bytes of all parked requests.
 PARKING = 4096  # What a request that waits costs beyond its bytes: a task and a ticket.
 ROOTS_DELAY = 2.0  # Seconds that a server whose answers are kept long may take to apply new roots.
 MAX_COPIES = 8  # Waiters for a list or a resource: each gets a copy, with the `ttlMs` that is left.
@@ -42,7 +43,7 @@ class _Open(Struct):
     rpc: Rpc | None
     size: int
     cancelled: bool = False
-    reply: Callable[[Raw | None], None] | None = None  # The proxy's own: the client never sees it.
+    reply: Callable[[Raw | None], None] | None = None  # Takes the result, if the cache has asked.
     twins: int = 0  # How many open requests share this id, so that answers can't be told apart.
 
 
@@ -161,12 +162,13 @@ class Session:
         origin = self._callers.of_meta(rpc.meta, self._plain.variant) if rpc.meta else self._plain
         if self.user is None:
             return origin
-        # An answer that users may share is not for another sign-in either: it was never accepted.
+        # Even a shared answer stays with its sign-in, since the server may not accept another.
         user = self.user.encode()
         credentials, variant = user + origin.credentials, user + origin.variant
         return replace(origin, user=self.user, credentials=credentials, variant=variant)
 
     async def client_responded(self, message: wire.Message) -> None:
+        """Only an answer to `roots/list` matters, since the roots are a part of every key."""
         if (key := wire.id_key(message.id)) not in self._roots_ids:
             return
         self._roots_ids.remove(key)
@@ -183,6 +185,7 @@ class Session:
     async def _wait(
         self, scope: anyio.CancelScope, id: Raw, line: bytes, rpc: Rpc, origin: Origin
     ) -> None:
+        """Wait for an equal read to end. Then answer with its result, or relay the request."""
         hit = None
         with scope:
             hit = await self._upstream.look_up(rpc, origin)
@@ -234,6 +237,7 @@ class Session:
         await (self._give_up_all() if self._failure else self._to_server(line))
 
     async def _opened(self, item: _Open) -> None:
+        """Follow a request that is about to be relayed, and let go of those that can't be."""
         if item.rpc is not None and self._upstream.engine.clock() < self._roots_hold_from:
             await self._upstream.keep_out(item.rpc, "asked for roots", supersedes=False)
         first = self._open.setdefault(wire.id_key(item.id), item)
@@ -256,6 +260,7 @@ class Session:
         return item
 
     async def _ask(self, rpc: Rpc, reply: Callable[[Raw | None], None] = lambda _: None) -> None:
+        """Make a request on the cache's own account. The client never sees its response."""
         id = Raw(wire.encode(next(self._ids)))
         line = wire.request(id, rpc.method, rpc.again()) + b"\n"
         await self._opened(_Open(id, rpc, len(line), reply=reply))
@@ -342,8 +347,8 @@ class Session:
     def rpc_of(self, id: Raw) -> Rpc | None:
         return item.rpc if (item := self._open.get(wire.id_key(id))) else None
 
-    async def unanswered(self, id: Raw, ending: Ending | None, error: bytes) -> None:
-        """No response will come for a request. With no `ending`, the server never got it."""
+    async def unanswered(self, id: Raw, ending: Ending, error: bytes) -> None:
+        """No response will come for a request. Its client gets a stale answer, or this line."""
         if (key := wire.id_key(id)) in self._open:
             await self._give_up(self._close(key), ending, error)
 
@@ -354,10 +359,8 @@ class Session:
                 item, Unknown(), _error(item.id, wire.INTERNAL_ERROR, self._failure)
             )
 
-    async def _give_up(self, item: _Open, ending: Ending | None, error: bytes) -> None:
-        stale, upstream = None, self._upstream
-        if (rpc := item.rpc) is not None:
-            stale = await (upstream.ended(rpc, ending) if ending else upstream.unreached(rpc))
+    async def _give_up(self, item: _Open, ending: Ending, error: bytes) -> None:
+        stale = item.rpc and await self._upstream.ended(item.rpc, ending)
         if item.reply is not None:
             item.reply(None)
         elif stale and not item.cancelled:
