@@ -10,7 +10,8 @@ keeps these rules:
 4. While the storage is down, nobody waits for it.
 5. Nobody trusts a storage that another worker is known to owe something. With SQLite, a worker
    that can't deliver leaves a mark before its write returns. With Redis, what fails for one fails
-   for all, and each worker that comes back gives the others time to deliver.
+   for all, and each worker that comes back gives the others time to deliver. If nobody got
+   through for so long that one of them may have ended meanwhile, all entries are dropped.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,6 +34,7 @@ from actorcache.rules.rulebook import Rules
 from actorcache.storage import formats
 from actorcache.storage.backend import (
     DEADLINE,
+    LINGER,
     PAGE,
     Backend,
     Connection,
@@ -52,7 +54,8 @@ RETRY = 0.25
 GRACE = 5  # Windows after an outage in which the other workers may still be delivering.
 IDLE_AFTER = 60.0  # Without lookups for so long, the next one asks for itself.
 SWEEP = 10.0
-QUIET = 60.0  # An outage that follows another this soon gets no warning of its own.
+MAX_PULSE = 0.25  # However long the window is, leases are renewed and asked for this often.
+QUIET = 60.0  # Seconds between two warnings of outages, at least.
 SLOW_EXCHANGES = 8  # So many in a row show that the window is too short.
 
 
@@ -80,7 +83,9 @@ class StorageActor:
         self._has_invalidated = False  # In this generation of the realm.
         self._wary_until = -inf  # In real time, as the pauses between retries are.
         self._outages, self._slow, self._round_trip, self._error = 0, 0, 0.0, ""
-        self._failed_at = self._sweep_at = -inf
+        self._down_since = self._logged_at = self._sweep_at = -inf
+        self._logged = 0  # The number of an outage.
+        self._was_held_up = False
         self._warned: set[str] = set()
         self._said_behind_in = 0  # The number of an outage.
         self._poll_is_due = True
@@ -154,13 +159,16 @@ class StorageActor:
     async def close(self) -> None:
         """Deliver what is left, if that can be done promptly, and end `run`."""
         try:
-            with anyio.move_on_after(2 * self._deadline):
+            with anyio.move_on_after(max(LINGER, 2 * self._deadline)):
                 await self._owner.drained(deliver=True)
                 while (self._reads.has_answers or self._debts) and not self._down:
                     await self._owner.drained(deliver=True)
                 while self._behind or (self._marker and self._marker.may_exist):  # noqa: ASYNC110
                     await anyio.sleep(0.01)
         finally:
+            if self._debts.are_urgent and self._marker is None:
+                event = "the cache ends with a write that the storage has not heard of"
+                self._warn(f"{event}; `actorcache clear` drops what it has left outdated")
             self._scope.cancel()
             self._down = True
             self._let_go()
@@ -168,7 +176,7 @@ class StorageActor:
 
     async def _pulse(self) -> None:
         while True:
-            await anyio.sleep(self._window / 3)
+            await anyio.sleep(min(self._window / 3, MAX_PULSE))
             now = self._clock()
             self._reads.pulse(now)
             in_use = now - self._owner.last_lookup < IDLE_AFTER
@@ -197,21 +205,27 @@ class StorageActor:
                 return  # It may be only this connection, so the writes wait for one more.
             why = describe(error)
         else:
-            if anyio.current_time() > scope.deadline + self._deadline / 2 and not self._down:
-                return  # This process was held up, which says nothing of the storage.
+            is_held_up = anyio.current_time() > scope.deadline + self._deadline / 2
+            if is_held_up and not (self._down or self._was_held_up):
+                # That says nothing of the storage. But calls are waiting, so it gets one more try.
+                self._was_held_up = True
+                return
+            self._reads.timed_out(self._clock())
             why = f"no answer within {self._deadline:g} s"
         self._note_outage(why)
+        if not self._down:
+            self._down_since = self._clock()
         self._down, self._work = True, signal_on(self._owner.loop)
         self._let_go()
         must_hurry = self._behind and self._marker is None
         await self._work.wait_at_most(min(RETRY, self._window / 2) if must_hurry else RETRY)
 
     def _note_outage(self, why: str) -> None:
-        if self.is_up and self._clock() >= self._failed_at + QUIET:
+        self._outages, self._error = self._outages + self.is_up, why
+        if self._logged < self._outages and self._clock() >= self._logged_at + QUIET:
+            self._logged, self._logged_at = self._outages, self._clock()
             event = "the storage can't be used, so calls pass through until it can"
             log("warning", event, storage=self._backend.name, error=why)
-        self._outages += self.is_up
-        self._failed_at, self._error = self._clock(), why
 
     def _warn(self, event: str, **fields: str) -> None:
         if event not in self._warned:
@@ -247,7 +261,7 @@ class StorageActor:
         state, config, news = self._owner.state, self._current_rules().config, self._news
         now, position, was_down = self._clock(), state.position, self._down
         debts = self._debts.batch()
-        reads = self._reads.batch(state.is_current, self._rules, now) if debts.is_all else NO_READS
+        reads = self._reads.batch(state, self._rules, now) if debts.is_all else NO_READS
         replies = [*self._replies] if debts.is_all else []
         sweep = was_down or (self._poll_is_due and now >= self._sweep_at)
         self._poll_is_due = was_down  # Writes that go on during this one are delivered by the next.
@@ -288,7 +302,9 @@ class StorageActor:
         if self._wary:
             self._let_go()
         if not has_more:
-            for call, fetched, elsewhere in self._reads.found(reads, reply, news.journal, now):
+            for call, fetched, elsewhere in self._reads.found(
+                reads, reply, news.journal, state, now
+            ):
                 self._owner.send(m.Fetch(call, fetched, elsewhere))
         self._release(replies)
         if heard.drops:
@@ -297,18 +313,25 @@ class StorageActor:
     def _judge(self, request: Request, reply: Reply) -> None:
         """Decide whether the storage can be trusted, and make up for what it may have lost."""
         is_another = request.generation not in ("", reply.generation)
+        away = self._clock() - self._down_since
         if is_another:
             self._debts.record_again()
+            if not self._down:
+                self._warn("the storage has begun anew: it was removed, restarted or evicted")
             # In a failover, other workers may have used the new primary while this one's
             # invalidations still went to the old.
             if self._has_invalidated:
                 self._debts.invalidate(Event("", "", EVERYTHING))
+        elif self._down and request.generation and away > max(LINGER, reply.since_silence):
+            # Nobody got through, so another worker may have ended with a write untold.
+            self._debts.invalidate(Event("", "", EVERYTHING))
         self._has_invalidated = bool(request.changes) or (self._has_invalidated and not is_another)
         if self._marker is None and (self._down or is_another):
             self._wary_until = system_clock() + GRACE * self._window
         if reply.owed:
             self._note_outage("another worker has yet to deliver an invalidation")
         self._down, self._wary = False, reply.owed or system_clock() < self._wary_until
+        self._was_held_up = False
         for caveat in reply.caveats:
             self._warn(caveat)
 

@@ -31,7 +31,7 @@ from actorcache.core.drops import EVERYTHING, Drop, DropLog, Holds
 from actorcache.core.entries import Entries
 from actorcache.core.entry import Entry, shared_cost, shared_size, size_of
 from actorcache.core.outbox import Outbox
-from actorcache.core.plan import Fetched, Join, Loaded, Settings
+from actorcache.core.plan import Fetched, Join, Loaded, Plan, Settings
 from actorcache.core.progress import Progress, Stage
 from actorcache.core.unused import Unused
 
@@ -183,10 +183,14 @@ class State:
             or call.manner.join is Join.RUN
             or leader in call.manner.parents
             or self._outdated(leader, call.started)
-            or (self._writing.count and self._writing.covers(leader.plan.all_tags))
+            or self.is_being_written(leader.plan)
         ):
             return None
         return leader
+
+    def is_being_written(self, read: Plan) -> bool:
+        """Whether a write that may change this read is running in this worker."""
+        return self._writing.count > 0 and self._writing.covers(read.all_tags)
 
     def _join(self, call: Progress, now: float) -> bool:
         if (leader := self._joinable(call)) is None:

@@ -11,6 +11,7 @@ intent `PURGING`, which they take for a write that may change everything.
 """
 
 from contextlib import AbstractAsyncContextManager
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 REVISION = 2  # Of format 1. It adds tables and keys, which revision 1 passes over.
 DEADLINE = 0.5  # Seconds for one exchange, and for the first connection.
+LINGER = 2 * DEADLINE  # A worker that is ending tries to deliver for so long, at least.
 JOURNAL = 1024  # Events kept. A worker that is further behind forgets its memory.
 CLOSED = 4096  # Ids of withdrawn intents kept. A worker that is further behind lists them anew.
 PAGE = 512  # New intents in one reply.
@@ -123,6 +125,8 @@ class Reply(NamedTuple):
     dropped: int  # How many invalidated records this exchange freed.
     untidy: bool  # A sweep would have more to free.
     owed: bool = False  # Another worker has left a mark: it has an invalidation to deliver.
+    # Without marks: seconds since the end of the last `LINGER` in which no worker got through.
+    since_silence: float = inf
     caveats: tuple[str, ...] = ()  # What the operator should know.
 
 

@@ -1,9 +1,10 @@
 """A worker's reads, as the storage sees them: its questions, its leases and its answers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from hashlib import sha256
 from itertools import islice
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from actorcache.core.drops import DropLog
@@ -11,6 +12,7 @@ from actorcache.core.entry import Entry
 from actorcache.core.outbox import Outbox
 from actorcache.core.plan import Fetched, Join, Plan
 from actorcache.core.progress import Progress, Stage
+from actorcache.core.state import State
 from actorcache.rules.values import is_plain
 from actorcache.storage import formats
 from actorcache.storage.backend import Found, Get, Put, Reply
@@ -18,6 +20,8 @@ from actorcache.storage.backend import Found, Get, Put, Reply
 LEASE = 3.0
 MAX_RECORD = 16 * 2**20
 MAX_QUEUED = 64 * 2**20  # Bytes of answers that wait to be put, and at most half of `max_bytes`.
+LARGE = 2**18  # A record of so many bytes may by itself make an exchange late.
+SHUN_LARGE = 600.0  # Seconds for which none is then sent that is half as large, or more.
 MAX_KEYS = 10_000  # In each table here that callers do not bound.
 # In one exchange:
 MAX_GETS = MAX_LEASES = 256
@@ -47,7 +51,9 @@ class Reads:
         self._parked: list[Progress] = []  # Another worker is running these reads.
         self._answers: dict[str, Answer | None] = {}  # None only erases the older record.
         self._bytes = 0
-        self.skipped = 0  # Answers for which the queue had no room.
+        self.skipped = 0  # Answers for which the queue had no room, or the link no time.
+        self._largest_sent = 0  # In the exchange that is under way.
+        self._shunned = 0, -inf  # Answers from this size on, until this time.
         self._leases: dict[Progress, str] = {}
         self._holders: Counter[str] = Counter()
         self._terms: dict[str, float] = {}  # Leases to renew for so long, or with 0 to give up.
@@ -70,11 +76,7 @@ class Reads:
         shared = set()
         for entry, coded in box.puts:
             is_fit = entry.size <= MAX_RECORD and (coded is not None or is_plain(entry))
-            if (
-                is_fit
-                and self._answers
-                and self._bytes + entry.size > min(MAX_QUEUED, max_bytes / 2)
-            ):
+            if is_fit and not self._has_room(entry.size, max_bytes, now):
                 is_fit, self.skipped = False, self.skipped + 1
             self._queue(self._key(entry), (entry, coded) if is_fit else None)
             if is_fit:
@@ -90,6 +92,17 @@ class Reads:
                 self._holders[key] -= 1
                 self._release(key, 0.0 if has_run else _RUN_OUT)
 
+    def _has_room(self, size: int, max_bytes: int, now: float) -> bool:
+        if size >= self._shunned[0] and now < self._shunned[1]:
+            return False
+        return not self._answers or self._bytes + size <= min(MAX_QUEUED, max_bytes / 2)
+
+    def timed_out(self, now: float) -> None:
+        """On a slow link, each large answer would otherwise bring an outage of its own."""
+        if self._largest_sent >= LARGE:
+            self._shunned = self._largest_sent // 2, now + SHUN_LARGE
+        self._largest_sent = 0
+
     def pulse(self, now: float) -> None:
         """Ask again for the reads that others are running, and renew the leases."""
         self._asking |= dict.fromkeys(self._parked, True)
@@ -104,16 +117,17 @@ class Reads:
         self._asking, self._parked, self._answers, self._bytes = {}, [], {}, 0
         return calls
 
-    def batch(self, is_current: Callable[[Entry], bool], rules: str, now: float) -> Batch:
+    def batch(self, state: State, rules: str, now: float) -> Batch:
         calls = [*islice(self._asking, MAX_GETS)]
         answers, puts, size, tags = {}, [], 0, 0
         for key, answer in self._answers.items():
             if size >= MAX_PUT_BYTES or tags >= MAX_PUT_TAGS:
                 break
             answers[key] = answer
-            if answer is None or is_current(answer[0]):
+            if answer is None or state.is_current(answer[0]):
                 puts.append(put := _put(key, answer, rules, now))
                 size, tags = size + len(put.data), tags + 4 + len(put.tags)
+        self._largest_sent = max((len(put.data) for put in puts), default=0)
         # A lease outlasts its put, or another worker would run a read whose answer is on its way.
         leases = [
             (key, seconds)
@@ -124,7 +138,7 @@ class Reads:
 
     def delivered(self, batch: Batch, reply: Reply) -> None:
         """What was refused stays, to be judged again now that the worker has heard more."""
-        refused = set(reply.refused)
+        refused, self._largest_sent = set(reply.refused), 0
         for key, answer in batch.answers.items():
             if key not in refused and self._answers.get(key, ()) is answer:
                 self._unqueue(key)
@@ -133,14 +147,19 @@ class Reads:
                 del self._terms[key]
 
     def found(
-        self, batch: Batch, reply: Reply, journal: DropLog, asked: float
+        self, batch: Batch, reply: Reply, journal: DropLog, state: State, asked: float
     ) -> Iterator[tuple[Progress, Fetched | None, bool]]:
         """Each call that waits no longer, with its answer and whether it is running elsewhere."""
         for call, get, found in zip(batch.calls, batch.gets, reply.found, strict=False):
             if self._asking.pop(call, None) is None or call.stage is not Stage.FETCHING:
                 if found.took_lease:
                     self._release(get.key, _RUN_OUT)
-            elif found.leased_at is None or journal.touched(call.plan.all_tags, found.leased_at):
+            elif (
+                found.leased_at is None
+                or journal.touched(call.plan.all_tags, found.leased_at)
+                # That write may be the one who asks, while the lease's holder waits for its lock.
+                or state.is_being_written(call.plan)
+            ):
                 if found.took_lease:
                     self._leases[call] = get.key
                     self._holders[get.key] += 1

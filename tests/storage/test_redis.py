@@ -2,6 +2,7 @@ import re
 import shutil
 import socket
 import subprocess
+import time
 import traceback
 from pathlib import Path
 from urllib.parse import quote
@@ -46,18 +47,43 @@ async def test_caching_starts_when_a_refusing_server_comes_up(redis, capfd):
     assert redis.url in the_warning(capfd)
 
 
-async def test_a_write_made_while_redis_is_frozen_is_delivered_afterwards(redis, capfd):
-    async with worker(redis.url) as cache:
+async def test_a_write_made_while_redis_is_frozen_is_delivered_afterwards(redis, capfd, clock):
+    async with worker(redis.url, clock=clock) as cache:
         old = await until_shared(cache, redis.url, "b")
         kept = await until_shared(cache, redis.url, "a")
         redis.freeze()
-        await assert_calls_pass_through(cache)
+        await write(cache, "b")
         redis.thaw()
         await until_shared(cache, redis.url)
     async with worker(redis.url) as cache:
         assert await read(cache, "b") != old
         assert await read(cache, "a") == kept
     assert "no answer within" in the_warning(capfd)
+
+
+async def test_a_writer_that_ends_while_redis_is_frozen_leaves_no_other_worker_stale(redis, capfd):
+    async with worker(redis.url) as reader:
+        old = await until_shared(reader, redis.url, "a")
+        async with worker(redis.url) as writer:
+            await until_shared(writer, redis.url)
+            redis.freeze()
+            await read(writer, "notices the outage"), await read(reader, "notices it too")
+            await write(writer, "a")
+        redis.thaw()
+        assert await until_shared(reader, redis.url, "a") != old
+    assert "ends with a write that the storage has not heard of" in capfd.readouterr().err
+
+
+async def test_a_loop_that_is_always_busy_hangs_no_call(redis):
+    async def hog():
+        while True:
+            time.sleep(0.3)  # noqa: ASYNC251
+            await anyio.lowlevel.checkpoint()
+
+    async with worker(redis.url) as cache, anyio.create_task_group() as tasks:
+        tasks.start_soon(hog)
+        assert await read(cache)
+        tasks.cancel_scope.cancel()
 
 
 @pytest.fixture(scope="module")
@@ -249,7 +275,7 @@ async def test_an_evicted_key_hides_no_entry_from_a_write(redis, capfd, part):
 
         await until(has_heard)
         await until_shared(cache, redis.url)
-    assert capfd.readouterr().err == ""
+    assert "the storage has begun anew" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("form", ["in front", "in the query"])

@@ -2,6 +2,8 @@
 
 import pytest
 
+from actorcache.actors import storage as actor
+
 from ..servers.redis_server import (
     SERVICE,
     RedisServer,
@@ -46,7 +48,11 @@ async def test_a_failover_loses_no_invalidation_and_caching_resumes(tmp_path):
             assert sentinels[0].primary_port == replica.port
 
 
-async def test_workers_leave_a_primary_that_is_still_up_after_a_planned_failover(tmp_path):
+async def test_idle_workers_leave_a_primary_that_is_still_up_after_a_planned_failover(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(actor, "IDLE_AFTER", 0)
+    monkeypatch.setattr(actor, "SWEEP", 1000)
     with sentinel_group(tmp_path) as (primary, replica, sentinels):
         url = sentinel_url(sentinels)
         async with worker(url) as reader, worker(url) as writer:
@@ -55,7 +61,6 @@ async def test_workers_leave_a_primary_that_is_still_up_after_a_planned_failover
             sentinels[0].command("SENTINEL", "FAILOVER", SERVICE)
 
             async def both_have_moved():
-                await read(reader, "b"), await read(writer, "b")
                 return replica.command("CLIENT", "LIST").count(b"cmd=eval") >= 2
 
             await until(both_have_moved)

@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import resource
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -153,6 +155,18 @@ async def test_a_write_that_a_lock_keeps_out_leaves_no_other_worker_stale(
     assert [*path.parent.glob("*-owed-*")] == []
 
 
+async def test_a_mark_that_cannot_be_left_is_reported(path, capfd):
+    async with worker(path) as cache:
+        await until_shared(cache, path)
+        with (
+            closing(sqlite3.connect(path, isolation_level=None)) as db,
+            patch.object(Path, "touch", side_effect=OSError(errno.ENOSPC, "no inode is free")),
+        ):
+            db.execute("BEGIN IMMEDIATE")
+            await write(cache)
+    assert re.search("other workers may miss a write.*no inode is free", capfd.readouterr().err)
+
+
 async def test_invalidate_on_a_cache_that_is_not_running_says_what_is_left(path, capfd):
     async with worker(path) as cache:
         await read(cache)
@@ -215,8 +229,9 @@ def test_caching_starts_once_a_read_only_folder_can_be_written(tmp_path):
     prefix = []
     if os.geteuid() == 0:  # Root writes anywhere, unless it gives that up.
         prefix = [shutil.which("setpriv") or missing("setpriv"), "--bounding-set=-dac_override"]
-    (warning,) = run(in_read_only_folder, tmp_path, prefix=prefix)
-    assert "Permission denied" in warning
+    of_the_storage, of_the_mark = run(in_read_only_folder, tmp_path, prefix=prefix)
+    assert "Permission denied" in of_the_storage
+    assert "other workers may miss a write" in of_the_mark
 
 
 async def on_full_disk(path):
@@ -254,7 +269,7 @@ async def test_workers_meet_again_after_the_file_is_deleted(path, capfd):
         await until_shared(cache, path)
         assert await read(cache, "a") != old
     assert sql(path, "PRAGMA integrity_check") == [("ok",)]
-    assert capfd.readouterr().err == ""
+    assert "the storage has begun anew" in capfd.readouterr().err
 
 
 async def fill(connection, realm, life):

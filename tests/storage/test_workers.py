@@ -400,6 +400,16 @@ async def test_a_read_that_starts_after_a_write_does_not_wait_for_an_older_lease
         assert isinstance(await b.lookup(tool, ONE), Ticket)
 
 
+async def test_a_write_that_reads_does_not_wait_for_a_lease_which_may_be_waiting_for_it(a, b):
+    await a.lookup("by_id", ONE)
+
+    async def update_and_read():
+        return await b.call("by_id", ONE, Tool("new"))
+
+    with anyio.fail_after(PATIENCE):
+        assert await b.call("pay", ONE, update_and_read) == "new"
+
+
 async def test_a_lookup_that_must_not_wait_ignores_a_lease(a, b):
     await a.lookup("by_id", ONE)
     with anyio.fail_after(PATIENCE):
@@ -419,6 +429,21 @@ async def test_a_worker_that_is_cut_off_stops_trusting_its_memory(a, b, clock):
     await mend(a)
     assert [await read(a, "new"), await read(a, "again")] == ["new", "new"]
     assert await read(a, "again", TWO) == "other"
+
+
+async def test_an_outage_soon_after_another_gets_its_warning_if_it_lasts(a, clock, capfd):
+    said = []
+
+    def warnings():
+        said.append(capfd.readouterr().err)
+        return "".join(said).count("can't be used")
+
+    await cut(a)
+    await mend(a)
+    await cut(a)
+    assert warnings() == 1
+    clock.now += actor.QUIET
+    await until(lambda: warnings() == 2)
 
 
 async def test_a_worker_further_behind_than_the_journal_forgets_its_memory(a, b, clock):

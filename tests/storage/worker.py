@@ -83,6 +83,7 @@ async def assert_calls_pass_through(cache):
 
 
 def the_warning(capfd):
-    (line,) = capfd.readouterr().err.splitlines()
+    """The one warning of an outage. If that outlasts the cache, its end has a warning too."""
+    (line,) = [line for line in capfd.readouterr().err.splitlines() if "cache ends" not in line]
     assert line.startswith("actorcache warning: the storage can't be used")
     return line

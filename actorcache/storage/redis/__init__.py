@@ -112,7 +112,7 @@ class Redis:
                 anyio.create_task_group() as tasks,
             ):
                 connection = _Connection(client, self._clock)
-                tasks.start_soon(sentinels.watch, primary, theirs, connection.was_used)
+                tasks.start_soon(sentinels.watch, primary, theirs)
                 yield connection
                 tasks.cancel_scope.cancel()
         finally:
@@ -124,19 +124,13 @@ class _Connection:
     def __init__(self, client: Any, clock: Clock) -> None:
         self._client, self._clock = client, clock
         self._last: tuple[float, float] | None = None  # The realm's clock in a reply, and ours.
-        self._is_used = False
 
     @property
     def has_answered(self) -> bool:
         return self._last is not None
 
-    def was_used(self) -> bool:
-        """Whether there has been an exchange since this was last asked."""
-        was_used, self._is_used = self._is_used, False
-        return was_used
-
     async def exchange(self, realm: str, request: Request) -> Reply:
-        self._is_used, not_before = True, 0.0
+        not_before = 0.0
         if self._last is not None:  # Two machines' clocks may differ a little in their pace.
             not_before = self._last[0] + 0.999 * (self._clock() - self._last[1])
         keys, arguments = script.keys(realm), script.arguments(request, not_before)

@@ -133,5 +133,5 @@ local is_untidy = is_purging or slice <= 0 or (request.sweep and is_resting)
 local flags = (is_untidy and 1 or 0) + (is_full and 2 or 0) + (server and 0 or 4)
 return {
   generation, head, now, events or 0, seen, closed_count, closed_ids or 0, listed, unlisted,
-  refused, found, dropped, flags,
+  refused, found, dropped, flags, silence_ended,
 }

@@ -32,8 +32,8 @@ local at = type(info) == 'string' and string.find(info, 'run_id:', 1, true)
 local server = at and string.sub(info, at + 7, at + 46)
 
 local time = call('TIME')
-local known = call('HMGET', meta,
-  'generation', 'head', 'bytes', 'server', 'expires', 'revision', 'lag', 'opened', 'closed', 'swept')
+local known = call('HMGET', meta, 'generation', 'head', 'bytes', 'server', 'expires', 'revision',
+  'lag', 'opened', 'closed', 'swept', 'heard', 'silence')
 local generation, head, bytes, expires = known[1], tonumber(known[2]), tonumber(known[3]), tonumber(known[5])
 local revision, lag = tonumber(known[6]), tonumber(known[7])
 local opened_count, closed_count = tonumber(known[8]), tonumber(known[9])
@@ -75,6 +75,13 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000) + lag
 if is_known and request.not_before > now + 50 then
   now, lag = request.not_before, lag + request.not_before - now
   call('HSET', meta, 'lag', whole(lag))
+end
+
+-- When a worker last got through, roughly, and when the last long time without one ended.
+local unheard, silence_ended = now - (tonumber(known[11]) or 0), tonumber(known[12]) or 0
+if unheard > LINGER then silence_ended = now end
+if math.abs(unheard) > LINGER / 10 then
+  call('HSET', meta, 'heard', whole(now), 'silence', whole(silence_ended))
 end
 local needed = now
 local written = {} -- The keys that may be new, and so lack an expiry.

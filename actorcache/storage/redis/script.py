@@ -22,6 +22,7 @@ _CONSTANTS = {
     "CLOSED": backend.CLOSED,
     "PAGE": backend.PAGE,
     "REPLY_BYTES": backend.REPLY_BYTES,
+    "LINGER": backend.LINGER * 1000,
     "REST": backend.REST * 1000,
     "PURGING": backend.PURGING,
     "PURGING_LASTS": backend.PURGING_LASTS * 1000,
@@ -60,7 +61,7 @@ def arguments(request: Request, not_before: float) -> list[bytes]:
 
 def reply(raw: Any) -> Reply:
     generation, head, now, events, opened, closed, closed_ids, listed, unlisted, *rest = raw
-    refused, found, dropped, flags = rest
+    refused, found, dropped, flags, silence_ended = rest
     return Reply(
         generation.decode(),
         head,
@@ -79,6 +80,7 @@ def reply(raw: Any) -> Reply:
         ],
         dropped,
         bool(flags & _UNTIDY),
+        since_silence=(now - silence_ended) / 1000,
         caveats=tuple(text for flag, text in _CAVEATS.items() if flags & flag),
     )
 

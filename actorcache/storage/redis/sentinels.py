@@ -1,7 +1,7 @@
 """Finding a primary through Sentinel, and noticing when another takes its place."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ import coredis
 from actorcache.storage.backend import describe
 
 PATIENCE = 0.2  # Seconds after which the next Sentinel is asked too.
-WATCH = 0.05  # Seconds between two questions, while the connection is in use.
+WATCH = 0.05  # Seconds between two questions.
 SILENCE = 2.0  # Seconds after which a Sentinel that is being watched is given up for the next.
 
 Address = tuple[str, int]
@@ -48,12 +48,11 @@ class Sentinels:
         """Ask another first from now on, since this one may be cut off from the rest."""
         self._addresses.rotate(-1)
 
-    async def watch(
-        self, primary: Address, options: dict[str, Any], was_used: Callable[[], bool]
-    ) -> None:
+    async def watch(self, primary: Address, options: dict[str, Any]) -> None:
         """Raise ConnectionError once the primary is another.
 
-        After a planned failover, the old one goes on taking writes for about ten seconds.
+        After a planned failover, the old one goes on taking writes for about ten seconds. So an
+        idle worker must watch too, or its next write would go there.
         """
         named = primary
         while named == primary:
@@ -61,9 +60,8 @@ class Sentinels:
                 async with self._client(self._addresses[0], options) as ask:
                     while named == primary:
                         await anyio.sleep(WATCH)
-                        if was_used():
-                            with anyio.fail_after(SILENCE):
-                                named = await ask()
+                        with anyio.fail_after(SILENCE):
+                            named = await ask()
             if named == primary:
                 self.pass_over()
                 await anyio.sleep(PATIENCE)
