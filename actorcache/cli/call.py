@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import sys
@@ -59,7 +60,10 @@ def call(
         return 1 if result.get("isError") else 0
 
     with options.start(context.obj) as child:
-        run(main, loop)
+        try:
+            run(main, loop)
+        except* BrokenPipeError:  # As after `| head`. Typer ends quietly, but not for a group.
+            raise OSError(errno.EPIPE, "nobody reads the output") from None
 
 
 async def _repeat(
