@@ -1,4 +1,5 @@
-# Each target sets up what it needs. The machine must have Python 3.11 or later, git and Node.
+# Each target sets up what it needs. The machine must have Python 3.11 or later and git, and for
+# the tests Node too.
 # Tests that need redis-server, valkey-server or chromium are skipped if it is not on PATH.
 PYTHON ?= python3
 VENV ?= .venv
@@ -15,8 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test coverage lint
 
 demo: $(DEMO_VENV)/.installed
-	PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" actorcache call git_log repo_path=. max_count:=3 \
-		--repeat 5 --read-only -- mcp-server-git --repository .
+	@$(DEMO_VENV)/bin/python examples/demo.py
 
 test: $(VENV)/.installed-test $(VENV)/sqlite-server/.installed node_modules/.installed
 	$(RUNNER) -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
