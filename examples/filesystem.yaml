@@ -1,7 +1,8 @@
+# A config for the filesystem server. Use it so:
 # actorcache proxy --config examples/filesystem.yaml -- mcp-server-filesystem /path/to/folder
 #
 # Each read checks its files with `depends_on`, so it shows what an editor or a shell has changed.
-# It is stored only if its path is absolute or starts with `~`. The tags free outdated entries early.
+# It is stored only if its path is absolute or starts with `~`. Tags free outdated entries early.
 ttl: 30s
 
 cacheable_tools:
@@ -14,11 +15,12 @@ cacheable_tools:
   - name: read_media_file
     depends_on: ["{path}"]
     tags: ["file:{path|path}"]
-  # It succeeds even if a file can't be read, and the reason it gives depends on the parents.
+  # This succeeds even if a file can't be read, and the reason that it gives depends on which of the
+  # file's folders exist. So it carries `names`, the tag of the listings.
   - name: read_multiple_files
     depends_on: ["{paths}"]
     tags: ["file:{paths|path}", names]
-  # A tag can't name a file's folders, so all listings share one.
+  # A write's tag can't name the folders above its file, so all listings share the tag `names`.
   - name: list_directory
     depends_on: ["{path}"]
     tags: [names]
@@ -31,9 +33,9 @@ cacheable_tools:
   - name: list_directory_with_sizes
     depends_on: ["{path}"]
     tags: [names, sizes]
-  - name: get_file_info # It has the access time, which a read changes.
+  - name: get_file_info # Never cached: it has the access time, which any read changes.
     ttl: 0
-  - name: list_allowed_directories # The server takes up new roots in its own time.
+  - name: list_allowed_directories # Never cached: the server applies new roots in its own time.
     ttl: 0
 
 writing_tools:

@@ -1,3 +1,4 @@
+# A config for the git server. Use it so:
 # actorcache proxy --config examples/git.yaml -- mcp-server-git --repository /path/to/repository
 #
 # The two reads have no `depends_on` of their own, so they take the git profile's check of the
@@ -8,7 +9,7 @@ ttl: 10s
 cacheable_tools:
   - name: git_log
   - name: git_show
-  # Any editor changes these, and nothing cheap can tell.
+  # These are never cached. An edit to any file can change them, and no cheap check would show it.
   - name: git_status
     ttl: 0
   - name: git_diff_unstaged
@@ -27,6 +28,6 @@ writing_tools:
     invalidates: ["tool:git_show"]
   - name: git_create_branch
     invalidates: ["tool:git_show"] # A new branch can hide a revision's name.
-  # These drop everything: they move HEAD and run hooks.
+  # These two have no `invalidates`, so they drop everything. They move HEAD and run hooks.
   - name: git_commit
   - name: git_checkout

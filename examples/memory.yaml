@@ -1,3 +1,4 @@
+# A config for the memory server, which keeps a knowledge graph. Use it so:
 # actorcache proxy --config examples/memory.yaml -- mcp-server-memory
 #
 # The reads take the memory profile's check of the graph's file, so they show what another client's
