@@ -10,7 +10,7 @@ from actorcache.mcp.recent import Recent
 
 class _Admission(NamedTuple):
     until: float
-    grant: object  # Its user's. To revoke that ends every admission of the user at once.
+    grant: object  # All admissions of one user share this, so that they can be revoked at once.
     note: Any
 
 

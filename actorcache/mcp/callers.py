@@ -45,7 +45,7 @@ class Seen(NamedTuple):
     identity: dict[str, Any]
     described: bytes
     digest: bytes
-    user: str  # Entries are dropped by this: the session, or else the headers.
+    user: str  # A digest of its session's id, or without one, of its identity.
 
 
 class Callers:
@@ -111,7 +111,7 @@ class Callers:
         return Origin(user, None, None, credentials, variant, seen.headers, tags)
 
     def session_has(self, session: str, name: str, value: Any) -> None:
-        """A session's capabilities or roots, on which its answers may depend."""
+        """Note a session's capabilities or roots, on which its answers may depend."""
         if session:
             user, digest = _user(session), sha256(encode((value,))).digest()
             self._sessions[user] = {**self._sessions.get(user, {}), name: digest}

@@ -22,6 +22,7 @@ class Culprits:
         self._culprits: Counter[str] = Counter()
 
     def missed(self, tool: str, arguments: Any, meta: dict[str, Any], seen: Seen) -> None:
+        """Compare what identifies this caller with what did at the last miss of an equal call."""
         meta = self._callers.identifying_meta(meta)
         parts = {f"header {name[:100]}": hash(value) for name, value in seen.identity.items()}
         parts |= {f"_meta {name[:100]}": hash(repr(value)) for name, value in meta.items()}

@@ -21,7 +21,7 @@ PATIENCE = 0.5  # Seconds that a call waits to learn how long its tool's answers
 
 
 class Guards:
-    """One process is one conversation."""
+    """It serves one conversation, so whatever it has seen answered, that agent has been given."""
 
     def __init__(self, engine: Engine, usage: Usage) -> None:
         self._engine, self._usage, config = engine, usage, engine.config
@@ -30,12 +30,13 @@ class Guards:
         engine.listeners.append(self._heard)
 
     async def guard(self, call: Call) -> Call:
+        """The same call, limited to the answers that it may be served."""
         if call.key in self._given:
             return replace(call, refresh=True)
         asked, lasted = self._usage.submit(self._usage.lasted, self._tool(call)), None
         with suppress(TimeoutError):
             lasted = await to_thread.run_sync(asked.result, PATIENCE, abandon_on_cancel=True)
-        return replace(call, max_age=lasted or -1.0)
+        return replace(call, max_age=lasted or -1.0)  # With no evidence, no answer is young enough.
 
     def mark(self, hit: Hit) -> Hit:
         """Tell the model that this answer is from the cache, and how to get past it."""

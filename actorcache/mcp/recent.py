@@ -1,4 +1,4 @@
-"""A table whose keys a peer chooses."""
+"""A dict of bounded size, for keys that a client or a server chooses."""
 
 from collections import OrderedDict
 from typing import TypeVar

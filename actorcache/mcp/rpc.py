@@ -12,8 +12,8 @@ REFRESH = "actorcache/refresh"  # In a request's `_meta`: skip the stored answer
 REVISION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 USER_KEYS = ("user", "openai/subject", "openai/organization")
-NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")
-ONE_OFF = ("inputResponses", "requestState", "task")
+NOTIFY_ME = ("progressToken", "io.modelcontextprotocol/logLevel")  # These ask for notifications.
+ONE_OFF = ("inputResponses", "requestState", "task")  # No request with these params is cached.
 OWN_ID = "actorcache-"  # The id of a request that the cache makes by itself starts so.
 HEADER_MISMATCH = -32020
 INPUT_METHODS = ("sampling/createMessage", "elicitation/create")
@@ -43,7 +43,7 @@ class Rpc(Struct, eq=False):
     refresh: bool = False
     no_store: bool = False
     max_age: float = inf
-    stranger: bool = False
+    stranger: bool = False  # The server has not lately accepted its caller's credentials.
     credentials: bytes = b""  # Of its caller, when it was looked up.
     ticket: Ticket | None = None
     may_be_stale: bool = True
@@ -68,7 +68,10 @@ class Rpc(Struct, eq=False):
 
 
 def read(message: wire.Message, generation: int, alone: bool) -> Rpc | None:
-    """None for a message that only needs relaying. One that is not `alone` is never answered."""
+    """Returns None for a message that only needs relaying.
+
+    A message that is not `alone`, as in a batch, can't be answered from the cache.
+    """
     method, garbled = message.method, type(message) is wire.Garbled
     if not (method in _WATCHED or garbled):
         return None

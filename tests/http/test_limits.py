@@ -12,7 +12,7 @@ import pytest
 from actorcache import Config
 from actorcache.engine import Engine
 from actorcache.mcp import paging, upstream, wire
-from actorcache.mcp.http import app, exchange
+from actorcache.mcp.http import app, endpoint, exchange
 from actorcache.mcp.http.reply import SMALL
 from tests.http.conftest import CONFIG, Handler
 from tests.stdio.client import PATIENCE, message, text_result, tool_call
@@ -76,7 +76,7 @@ def large(as_stream):
 
 @pytest.mark.parametrize(
     ("module", "limit", "status"),
-    [(wire, "MAX_MESSAGE", 413), (app, "MAX_BUFFERED", 503), (app, "MAX_OPEN", 503)],
+    [(wire, "MAX_MESSAGE", 413), (app, "MAX_BUFFERED", 503), (endpoint, "MAX_OPEN", 503)],
 )
 async def test_a_write_past_a_limit_is_refused_and_drops_nothing(
     client, monkeypatch, module, limit, status
@@ -88,8 +88,8 @@ async def test_a_write_past_a_limit_is_refused_and_drops_nothing(
 
 
 async def test_a_batch_has_a_limit(client):
-    assert (await client.post([PROGRESS] * (app.MAX_BATCH + 1))).status == 413
-    assert (await client.post([PROGRESS] * app.MAX_BATCH)).status == 202
+    assert (await client.post([PROGRESS] * (endpoint.MAX_BATCH + 1))).status == 413
+    assert (await client.post([PROGRESS] * endpoint.MAX_BATCH)).status == 202
 
 
 @pytest.mark.parametrize("as_stream", [False, True])

@@ -17,7 +17,7 @@ from actorcache.mcp.http.semantics import (
     kind_of,
     other_spelling,
 )
-from actorcache.mcp.http.server import VIA, end_to_end
+from actorcache.mcp.http.server import VIA, relayed_headers
 from actorcache.mcp.http.sse import Events
 from actorcache.mcp.upstream import Unreached
 
@@ -25,31 +25,30 @@ MAX_BUFFERED = 2 * wire.MAX_MESSAGE  # Bytes of all requests together; and as ma
 
 
 class Exchange:
-    def __init__(self, ledger: Ledger, send: Send) -> None:
+    def __init__(self, ledger: Ledger, send: Send, *, own: bool = False) -> None:
+        """If the request is the cache's `own`, no client reads its response."""
         self.ledger, self.server, self.reply = ledger, ledger.server, Reply(send)
-        self.forwarded = b"bypass"
-        self.own = False  # The cache's own request, whose stream no client reads.
-        self._held = 0
+        self.forwarded = b"bypass"  # Why it goes to the server, in the words of `Cache-Status`.
+        self._own = own
+        self._held = 0  # The bytes of its response that are buffered.
         self.status = 0  # Of the server's response.
         self._events: Events | None = None  # If that is a stream.
 
     async def answer(self, hit: Hit) -> None:
-        assert self.ledger.id is not None
+        id, session, send = self.ledger.id, self.ledger.session, self.reply.send
+        assert id is not None
         state = b"actorcache; hit; detail=stale" if hit.stale else b"actorcache; hit"
         headers = [JSON, VIA, (b"cache-status", state), (b"age", b"%d" % max(hit.age, 0))]
-        if self.ledger.session:
-            headers.append(
-                (SESSION.encode(), self.ledger.session.encode("latin-1").partition(b"\n")[0])
-            )
+        if session:
+            headers.append((SESSION.encode(), session.encode("latin-1").partition(b"\n")[0]))
         headers += self.server.cors(self.ledger.origin)
         if len(hit.result) <= SMALL:
-            await respond(self.reply.send, 200, headers, wire.response(self.ledger.id, hit.result))
+            await respond(send, 200, headers, wire.response(id, hit.result))
         else:  # However many clients are slow to read it, there is one copy.
-            await respond(
-                self.reply.send, 200, headers, *wire.response_parts(self.ledger.id, hit.result, b"")
-            )
+            await respond(send, 200, headers, *wire.response_parts(id, hit.result, b""))
 
     async def run(self, method: str, query: bytes, headers: Headers, body: bytes) -> None:
+        """Forward a request, and relay its response. However this ends, the ledger is settled."""
         server = self.server
         peers = server.open.setdefault(self.ledger.seen.user, set())
         peers.add(self.ledger)
@@ -85,39 +84,18 @@ class Exchange:
         return size <= SMALL or (size <= wire.MAX_MESSAGE and server.buffered <= MAX_BUFFERED)
 
     async def _relay(self, response: httpx2.Response, method: str) -> None:
-        status = response.status_code
-        self.reply.headers = self.ledger.response_headers = end_to_end(
-            [(name.lower(), value) for name, value in response.headers.raw], b"date", b"server"
-        )
-        self.reply.headers.append((b"cache-status", b"actorcache; fwd=" + self.forwarded))
-        self.reply.headers.append(VIA)
-        kind, upstream = kind_of(response), self.server.upstream
-        self.status = status
-        if status < 300:
-            await self.ledger.judge(taken=True)
-        rpcs = [*filter(None, self.ledger.open.values())]
-        if status == 400 and any(rpc.method == "tools/call" and not rpc.stranger for rpc in rpcs):
-            await upstream.list_is_wrong()
-        for rpc in rpcs if status < 300 and forbids_storing(response) else ():
-            await upstream.forbids_storing(rpc)
-        if response.headers.get("content-encoding", "identity") != "identity":
-            kind = ""
-        ended = SESSION in self.ledger.seen.identity and (
-            status == 404 or (method == "DELETE" and status < 300)
-        )
-        if status in (401, 403) or ended:
-            await self.server.revoke(self.ledger.origin)
-        if status >= 300 and (stale := await self.ledger.end_all(ending_for(status))):
+        status = self.status = response.status_code
+        self.reply.headers = [*relayed_headers(response), self._cache_status()]
+        self.ledger.response_headers = self.reply.headers
+        if stale := await self._heard_head(response, method):
             return await self.answer(stale)
-        for rpc in filter(None, self.ledger.open.values()):
-            if rpc.method == "initialize":
-                session = response.headers.get(SESSION, "")
-                self.server.callers.session_has(session, "client", rpc.extras.get("capabilities"))
+        is_plain = response.headers.get("content-encoding", "identity") == "identity"
+        kind = kind_of(response) if is_plain and status < 300 and method != "HEAD" else ""
         chunks = response.aiter_raw()
-        if status < 300 and kind == "text/event-stream" and method != "HEAD":
+        if kind == "text/event-stream":
             return await self._stream(status, chunks)
         body, reason = bytearray(), "unreadable"
-        if status < 300 and kind == "application/json" and method != "HEAD":
+        if kind == "application/json":
             async for chunk in chunks:
                 body += chunk
                 if not self._hold(len(body)):
@@ -131,7 +109,7 @@ class Exchange:
                 await self.ledger.abandon()
                 return await respond(self.reply.send, status, self.reply.headers, whole)
         await self.ledger.keep_out(reason)
-        if self.own:
+        if self._own:
             return
         length = response.headers.get("content-length")
         if length and status != 204 and "transfer-encoding" not in response.headers:
@@ -144,6 +122,27 @@ class Exchange:
         await self.ledger.abandon()
         await self.reply.end()
 
+    async def _heard_head(self, response: httpx2.Response, method: str) -> Hit | None:
+        """Tell the cache what a response's status and headers say. Returns a stale replacement."""
+        status, ledger, upstream = response.status_code, self.ledger, self.server.upstream
+        if status < 300:
+            await ledger.judge(taken=True)
+        rpcs = ledger.rpcs()
+        if status == 400 and any(rpc.method == "tools/call" and not rpc.stranger for rpc in rpcs):
+            await upstream.list_is_wrong()
+        is_over = status == 404 or (method == "DELETE" and status < 300)
+        if status in (401, 403) or (is_over and SESSION in ledger.seen.identity):
+            await self.server.revoke(ledger.origin)
+        if status >= 300:
+            return await ledger.end_all(ending_for(status))
+        for rpc in rpcs:
+            if forbids_storing(response):
+                await upstream.forbids_storing(rpc)
+            if rpc.method == "initialize":
+                session = response.headers.get(SESSION, "")
+                self.server.callers.session_has(session, "client", rpc.extras.get("capabilities"))
+        return None
+
     async def _stream(self, status: int, chunks: AsyncIterator[bytes]) -> None:
         events = self._events = Events()
         await self.reply.write(status, b"")
@@ -152,7 +151,7 @@ class Exchange:
             await self.reply.write(status, await self._read(events, chunk))
             self._hold(events.held)
             # A server may leave the stream open, or wait on it for an answer that nobody gives.
-            if self.own and (self.ledger.question or not self.ledger.open):
+            if self._own and (self.ledger.question or not self.ledger.open):
                 return
         await self.ledger.abandon()
         await self.reply.write(status, events.rest().raw)
@@ -196,16 +195,17 @@ class Exchange:
         elif stale is not None:
             await self.answer(stale)
         else:
-            state = (b"cache-status", b"actorcache; fwd=" + self.forwarded)
-            await respond(self.reply.send, 502, [JSON, state], refusal)
+            await respond(self.reply.send, 502, [JSON, self._cache_status()], refusal)
 
     async def hang_up(self) -> None:
         """End a stream that has no end of its own."""
-        await (
-            self.reply.end()
-            if self.reply.started
-            else refuse(self.reply.send, 503, "it is shutting down")
-        )
+        if self.reply.started:
+            await self.reply.end()
+        else:
+            await refuse(self.reply.send, 503, "it is shutting down")
+
+    def _cache_status(self) -> tuple[bytes, bytes]:
+        return b"cache-status", b"actorcache; fwd=" + self.forwarded
 
     def _as_event(self, hit: Hit) -> bytes:
         assert self.ledger.id is not None

@@ -29,16 +29,20 @@ class Ledger:
         self.result: Raw | None = None
         self.question: Raw | None = None  # The id of the server's last request for input.
         self.response_headers: Headers = []
-        # What a stranger's write does to the cache. That waits until the server has taken it.
-        self.deferred: Callable[[], Awaitable[object]] | None = None
-        self.judged: anyio.Event | None = None
+        self._deferred: Callable[[], Awaitable[object]] | None = None
+        self.judged: anyio.Event | None = None  # Set once what was deferred is done or discarded.
+
+    def rpcs(self) -> list[Rpc]:
+        """The open requests that concern the cache."""
+        return [rpc for rpc in self.open.values() if rpc]
 
     def defer(self, begin: Callable[[], Awaitable[object]]) -> None:
-        self.deferred, self.judged = begin, anyio.Event()
+        """Hold back what a stranger's write does to the cache, until `judge` is called."""
+        self._deferred, self.judged = begin, anyio.Event()
 
     async def judge(self, *, taken: bool) -> None:
-        """The server has turned the request away, or else it may have run."""
-        begin, self.deferred = self.deferred, None
+        """Do what was deferred if the server has `taken` the request, or may have."""
+        begin, self._deferred = self._deferred, None
         if begin is not None and self.judged is not None:
             with anyio.CancelScope(shield=True):
                 if taken:
@@ -89,13 +93,13 @@ class Ledger:
     def suspects(self) -> list[Rpc]:
         # On the session's own stream, nothing says which call a question belongs to.
         ledgers = [self] if self.open else self.server.open[self.seen.user]
-        return [rpc for ledger in ledgers for rpc in ledger.open.values() if rpc]
+        return [rpc for ledger in ledgers for rpc in ledger.rpcs()]
 
     # With no response
 
     async def keep_out(self, reason: str) -> None:
         """The answers pass unread, and may be newer than those that are stored."""
-        for rpc in [*filter(None, self.open.values())]:
+        for rpc in self.rpcs():
             await self._upstream.keep_out(rpc, reason)
 
     async def end_all(self, ending: Ending) -> Hit | None:
@@ -113,12 +117,15 @@ class Ledger:
 
     async def abandon(self) -> None:
         """The client has left, or the stream has ended with no answer."""
-        if self.open or self.deferred:
+        if self.open or self._deferred:
             with anyio.CancelScope(shield=True):
                 await self.end_all(Cancelled())
 
     def _expect_later(self, key: Hashable, rpc: Rpc) -> None:
-        """Keep what it takes to finish a write, and nothing whose size its client chose."""
+        """A write's answer may still come on another stream of its session.
+
+        This keeps its ticket for then, and nothing whose size its client chose.
+        """
         followed = self.session and not isinstance(key, Rpc) and len(rpc.tool) <= _MAX_NAME
         if followed and rpc.ticket and status(rpc.ticket).writes:
             bare = Rpc("tools/call", rpc.tool, {}, {}, {}, rpc.generation, ticket=rpc.ticket)

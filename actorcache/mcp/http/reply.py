@@ -8,6 +8,8 @@ import anyio
 from actorcache.mcp import wire
 from actorcache.mcp.callers import Headers
 
+Scope: TypeAlias = dict[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
 Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
 
 SMALL = 64 * 1024  # A message of this size is never turned away for the sake of others.
@@ -62,7 +64,7 @@ async def respond(send: Send, status: int, headers: Headers, *body: bytes | memo
     await send({"type": "http.response.start", "status": status, "headers": headers})
     if size <= SMALL:
         return await send({"type": "http.response.body", "body": b"".join(body)})
-    *first, last = body
+    *first, last = body  # The last byte goes alone, since the last send has no timeout.
     rest = memoryview(last)
     for piece in _slices(*first, rest[:-1]):
         await send(_more(piece))

@@ -1,4 +1,7 @@
-"""Serve the application: with uvicorn on asyncio, where it is the faster, and hypercorn on trio."""
+"""Serve the application: with uvicorn on asyncio, where it is the faster, and hypercorn on trio.
+
+Neither gives up on a client that stops in the middle of its request, so each is taught that here.
+"""
 
 import socket
 from collections.abc import Iterator
@@ -8,6 +11,7 @@ from typing import Any
 import anyio
 
 from actorcache.mcp.http.app import App
+from actorcache.mcp.http.reply import Receive, Stalled
 
 DRAIN_TIMEOUT = 30
 KEEP_ALIVE = 75  # Longer than clients and load balancers keep an idle connection.
@@ -20,7 +24,7 @@ async def serve(app: App, listener: socket.socket, loop: str, stop: anyio.Event)
 
     async def stopping() -> None:
         await stop.wait()
-        app.drain()
+        app.endpoint.drain()
 
     await (_hypercorn if loop == "trio" else _uvicorn)(app, listener, stopping)
     await app.server.pool.close()
@@ -33,7 +37,8 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     class Protocol(HttpToolsProtocol):
         """httptools alone would collect headers without end, and wait for them for ever."""
 
-        head = heard = 0
+        head = 0  # The bytes so far of a request's line and headers.
+        heard = 0  # How often data has come.
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
@@ -85,7 +90,7 @@ async def _uvicorn(app: Any, listener: socket.socket, stopping: Any) -> None:
         timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=DRAIN_TIMEOUT,
     )
-    server, app.times_bodies = Server(config), False
+    server = Server(config)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, [listener])
         await stopping()
@@ -97,6 +102,7 @@ async def _hypercorn(app: Any, listener: socket.socket, stopping: Any) -> None:
 
     async def with_lifespan(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
+            receive = _with_timed_body(receive, app.idle_timeout)
             return await app(scope, receive, send)  # type: ignore[no-any-return]
         for _ in "startup", "shutdown":
             await send({"type": f"{(await receive())['type']}.complete"})
@@ -107,3 +113,17 @@ async def _hypercorn(app: Any, listener: socket.socket, stopping: Any) -> None:
     config.keep_alive_timeout, config.keep_alive_max_requests = KEEP_ALIVE, 2**62
     config.graceful_timeout, config.h11_max_incomplete_size = DRAIN_TIMEOUT, MAX_HEAD
     await hypercorn.trio.serve(with_lifespan, config, shutdown_trigger=stopping)
+
+
+def _with_timed_body(receive: Receive, seconds: float) -> Receive:
+    """The same `receive`, which raises Stalled if no more of the body comes for so long."""
+    is_due = True
+
+    async def receive_in_time() -> dict[str, Any]:
+        nonlocal is_due
+        with anyio.move_on_after(seconds if is_due else None):
+            is_due = (message := await receive()).get("more_body", False)
+            return message
+        raise Stalled
+
+    return receive_in_time

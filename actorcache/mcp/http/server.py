@@ -49,7 +49,7 @@ class Server:
         request = httpx2.Request(
             method,
             self.url,
-            headers=[*end_to_end(headers, b"host", b"accept-encoding", b"expect"), VIA],
+            headers=[*_end_to_end(headers, b"host", b"accept-encoding", b"expect"), VIA],
             content=body,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT}, "target": target},
         )
@@ -57,7 +57,7 @@ class Server:
         return request
 
     def accept(self, origin: Origin, headers: Headers) -> None:
-        """The server has given this caller a result. That is trusted for the default TTL."""
+        """The server has given this caller a result, so they are admitted for the default TTL."""
         cors = [item for item in headers if item[0].startswith(b"access-control-")]
         if sum(len(name) + len(value) for name, value in cors) > _MAX_CORS:
             cors = []
@@ -72,7 +72,13 @@ class Server:
         await invalidate(self.upstream.engine, select(user=str(origin.user)))
 
 
-def end_to_end(headers: Headers, *also: bytes) -> Headers:
+def relayed_headers(response: httpx2.Response) -> Headers:
+    headers = [(name.lower(), value) for name, value in response.headers.raw]
+    return [*_end_to_end(headers, b"date", b"server"), VIA]
+
+
+def _end_to_end(headers: Headers, *also: bytes) -> Headers:
+    """The headers without those that concern only one connection, and without `also`."""
     dropped = {*_HOP_BY_HOP, *also}
     for name, value in headers:
         if name == b"connection":

@@ -1,16 +1,15 @@
-"""The routes by which a client signs in to the server, for the HTTP proxy. They only pass."""
+"""The routes by which a client signs in to the server. The HTTP proxy only relays them."""
 
 import json
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 import httpx2
 
 from actorcache.log import log
-from actorcache.mcp.http.reply import SMALL, Send, refuse, respond
-from actorcache.mcp.http.server import VIA, Server, end_to_end
+from actorcache.mcp.http.reply import SMALL, Receive, Scope, Send, refuse, respond
+from actorcache.mcp.http.server import Server, relayed_headers
 
 PATIENCE = 30
 MAX_BODY = 16 * SMALL
@@ -27,7 +26,7 @@ class SignIn:
     def __init__(self, server: Server) -> None:
         self._server, self._checked = server, False
 
-    async def relay(self, scope: dict[str, Any], body: bytes, send: Send) -> None:
+    async def relay(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         request = self._server.request(
             scope["method"], scope["query_string"], scope["headers"], body, scope["raw_path"]
         )
@@ -35,10 +34,7 @@ class SignIn:
             response, data = await self._fetch(request)
         except (httpx2.TransportError, TimeoutError):
             return await refuse(send, 502, "the upstream gave no answer")
-        headers = [(name.lower(), value) for name, value in response.headers.raw]
-        await respond(
-            send, response.status_code, [*end_to_end(headers, b"date", b"server"), VIA], data
-        )
+        await respond(send, response.status_code, relayed_headers(response), data)
 
     async def check(self, host: str) -> None:
         """After the server's first 401: warn if no client that reached `host` could sign in."""
