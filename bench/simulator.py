@@ -114,7 +114,10 @@ def shifting(length: int, capacity: int) -> list[int]:
     return [5 * n + 5 * at // length for at, n in enumerate(zipf(length, capacity, 1.0))]
 
 
-def recent(length: int, capacity: int) -> list[int]:
-    """New keys keep coming, and the newer a key is, the likelier its use. LRU suits it."""
+def recent(length: int, capacity: int, uses: int = 4, spread: float = 0.5) -> list[int]:
+    """New keys keep coming, and the newer a key is, the likelier its use. LRU suits it.
+
+    On average a key has so many `uses`, each when it is `spread` capacities from the newest.
+    """
     rng = random.Random(2)
-    return [at // 4 - int(rng.expovariate(2 / capacity)) for at in range(length)]
+    return [at // uses - int(rng.expovariate(1 / spread / capacity)) for at in range(length)]

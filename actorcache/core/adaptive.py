@@ -3,7 +3,8 @@
 A new entry waits in a window that is kept in order of use. To stay after that, it must be worth
 more than the lowest entry on the ladder, which holds the rest. An entry's worth is its standing
 (its uses, each fading with time) times its weight (its cost, over its size if bytes are short).
-A miss that a little more room would have saved moves the border in favour of that side.
+A miss that a little more room would have saved moves the border in favour of that side. If the
+window has such misses more often than the ladder has hits that LRU would miss, it grows faster.
 
 Standing, weight and worth are logarithms to base 2. Rather than fade old uses, each new use counts
 for more, so entries keep their order while nothing touches them.
@@ -26,6 +27,9 @@ _NOISE = 1.0  # Measured costs vary, so weights within a factor of 2 of the usua
 
 _MARGIN = 0.25  # "A little more room", as a share of the entries.
 _STEP = 2.0  # Entries by which such a miss moves the border.
+_HASTE = 32  # So many times further, if all recent evidence is for the window.
+_EVIDENCE = 128  # How many misses and hits count as recent for that.
+_HEAVY = 4.0  # A costly hit counts as so many at most.
 _WIDEST = 0.99  # An empty ladder would evict nothing, and so could never win room back.
 _PATIENCE = 4  # Turnovers of the cache in which the window never grew, after which it shrinks
 _RETREAT = 0.1  # by this many entries for each one that it evicts.
@@ -35,6 +39,7 @@ class _Record(Struct, gc=False):
     standing: float
     weight: float
     rank: int | None = None  # None in the window.
+    used_at: int = 0  # On the ladder: how many entries had been added at its last use.
     mark: int = 0  # Once evicted: its place among those to leave the window (+) or the ladder (-).
 
 
@@ -47,6 +52,7 @@ class Adaptive:
         self._ladder = Ladder()
         self._history = History()
         self._share = 0.1  # Of the entries, for the window.
+        self._lean = 0.0  # From -1, if all recent evidence is for the ladder, to 1 for the window.
         self._now = 0.0  # In half-lives.
         self._left_window = self._left_ladder = self._widened_at = 0
         self._bytes = 0
@@ -75,7 +81,11 @@ class Adaptive:
         record.standing = self._used(record.standing)
         if record.rank is None:
             self._window.move_to_end(key)
-        elif (rank := floor((record.standing + record.weight) * _RUNGS)) != record.rank:
+            return
+        if self._added - record.used_at > len(self._records):  # LRU would have lost it by now.
+            self._note(-min(_HEAVY, 2 ** (record.weight - self._usual)))
+        record.used_at = self._added
+        if (rank := floor((record.standing + record.weight) * _RUNGS)) != record.rank:
             self._ladder.remove(key, record.rank)
             self._ladder.add(key, rank)
             record.rank = rank
@@ -119,6 +129,7 @@ class Adaptive:
     def _promote(self, key: bytes, record: _Record) -> None:
         del self._window[key]
         self._left_window += 1
+        record.used_at = self._added - len(self._window)
         record.rank = floor((record.standing + record.weight) * _RUNGS)
         self._ladder.add(key, record.rank)
 
@@ -128,10 +139,18 @@ class Adaptive:
         Its weight is left out: heavy keys leave by the ladder, and would shut a window they need.
         """
         since = self._left_window - mark if mark > 0 else self._left_ladder + mark
-        if since <= _MARGIN * len(self._records):
-            self._widen(_STEP if mark > 0 else -_STEP)
-            if mark > 0:
-                self._widened_at = self._left_window
+        if since > _MARGIN * len(self._records):
+            return
+        if mark > 0:
+            self._note(1)
+            self._widen(_STEP * (1 + _HASTE * max(0.0, self._lean)))
+            self._widened_at = self._left_window
+        else:
+            self._note(-1)
+            self._widen(-_STEP)
+
+    def _note(self, side: float) -> None:
+        self._lean += (side - self._lean) / _EVIDENCE
 
     def _widen(self, entries: float) -> None:
         self._share = min(_WIDEST, max(0.0, self._share + entries / len(self._records)))

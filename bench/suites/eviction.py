@@ -19,6 +19,8 @@ def table() -> Iterator[list[str]]:
         "loop": simulator.loop(*SYNTHETIC),
         "shifting hot set": simulator.shifting(*SYNTHETIC),
         "recency": simulator.recent(*SYNTHETIC),
+        "recency, narrower": simulator.recent(*SYNTHETIC, uses=2, spread=0.25),
+        "recency, wider": simulator.recent(*SYNTHETIC, uses=8, spread=1),
     }
     runs = [(name, trace, n) for name, trace in shops.items() for n in (250, 1000, 4000)]
     runs += [(name, trace, SYNTHETIC[1]) for name, trace in synthetic.items()]
