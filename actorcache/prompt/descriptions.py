@@ -14,13 +14,14 @@ import anyio
 from actorcache.cache import ToolCache
 from actorcache.config import Config
 from actorcache.log import log
-from actorcache.prompt.tools import as_dict, plain
+from actorcache.prompt.objects import plain
+from actorcache.prompt.tools import read
 from actorcache.storage.backend import DEADLINE
 from actorcache.storage.sqlite import Sqlite
 
 _TOOL = "description"
 _FOR_EVER = 1e10
-_SYNTHESIS_TIMEOUT = 600  # For which others wait for a model that is being asked.
+_SYNTHESIS_TIMEOUT = 600  # How many seconds a fetch waits for an equal one that asks the model.
 _FILES = ("descriptions.db", *(f"descriptions-{n}.db" for n in range(2, 10)))
 
 
@@ -42,8 +43,12 @@ class DescriptionCache:
             transport = {"argv": [os.fsdecode(word) for word in argv_or_url]}
         server = {} if server_info is None else plain(server_info)
         described = [
-            {field: tool.get(field) for field in ("name", "description", "inputSchema")}
-            for tool in map(as_dict, tools)
+            {
+                "name": tool.name,
+                "description": tool.fields.get("description"),
+                "inputSchema": tool.schema,
+            }
+            for tool in read(tools)
         ]
         described.sort(key=lambda tool: (tool["name"], _canonical(tool)))
         about = {field: server.get(field) for field in ("name", "version")}
@@ -58,9 +63,10 @@ class DescriptionCache:
         tools: Iterable[Any],
         synthesize: Callable[[], Awaitable[str]],
     ) -> str:
-        """The stored text, or else `await synthesize()`, whose exceptions are the only ones.
+        """The stored text, or else the text from `await synthesize()`, which is then stored.
 
-        Equal fetches at one time, in any process, ask the model once.
+        Equal fetches at one time, in any process, ask the model once. An exception from
+        `synthesize` reaches the caller, but a fault of the storage is only a warning.
         """
         key = sha256(self.key_for(argv_or_url, server_info, tools).encode()).hexdigest()
         config = Config(
@@ -73,7 +79,11 @@ class DescriptionCache:
             return await cache.call(_TOOL, {"key": key}, synthesize)
 
     async def _file(self) -> Path:
-        """A storage never changes a damaged file, and a model call is too dear to lose for good."""
+        """The first file that is not damaged.
+
+        A storage never repairs a damaged file, so staying with one would cost a model call at
+        every fetch.
+        """
         for path in (self._folder / name for name in _FILES):
             try:
                 with suppress(OSError, sqlite3.OperationalError), anyio.move_on_after(DEADLINE):

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from msgspec import msgpack
 
-from actorcache.prompt.tools import as_dict, plain
+from actorcache.prompt.objects import as_dicts, plain
+from actorcache.prompt.tools import read
 
-# Unlike `==`, this tells 1 from 1.0 and true, and it keeps every order.
+# Equal bytes mean equal tools. Unlike `==`, this tells 1 from 1.0 and true, and sees key order.
 _identity = msgpack.Encoder(enc_hook=plain).encode
 
 
@@ -21,7 +22,7 @@ def _digest(text: str) -> str:
 
 @dataclass(frozen=True)
 class ToolDigests:
-    """A list of tools, as digests: `tools` ignores all order, and `wire` none."""
+    """A list of tools, as digests. Any reordering changes `wire`, and none changes `tools`."""
 
     tools: str
     wire: str
@@ -30,10 +31,10 @@ class ToolDigests:
     @classmethod
     def of(cls, tools: Iterable[Any]) -> Self:
         rows = []
-        for tool in map(as_dict, tools):
-            text = json.dumps(tool, default=plain)
+        for tool in read(tools):
+            text = json.dumps(tool.entry, default=plain)
             canonical = json.dumps(json.loads(text), sort_keys=True)
-            rows.append((tool["name"], _digest(canonical), _digest(text)))
+            rows.append((tool.name, _digest(canonical), _digest(text)))
         by_name: dict[str, tuple[str, str]] = {}
         for name, content, wire in rows:
             earlier = by_name.get(name, ("", ""))
@@ -46,13 +47,14 @@ class ToolDigests:
 
 
 class ToolCatalogCache:
-    """Saves serialising and sorting a list of tools that has not changed. The oldest goes first."""
+    """Keeps the digests of the latest lists of tools, so an unchanged list is cheap to check."""
 
     def __init__(self, max_catalogs: int = 8) -> None:
         if max_catalogs < 0:
             raise ValueError(f"max_catalogs is {max_catalogs}; it must be 0 or more")
         self._limit = max_catalogs
-        # Comparing a few dumps is quicker than hashing one. Replaced whole, so threads may share.
+        # Comparing a few dumps is quicker than hashing one, so this is no dict. The tuple is
+        # replaced whole, which lets threads share the cache.
         self._catalogs: tuple[tuple[bytes, ToolDigests], ...] = ()
 
     def __len__(self) -> int:
@@ -60,10 +62,10 @@ class ToolCatalogCache:
 
     def get(self, tools: Iterable[Any]) -> ToolDigests:
         """Equal tools in equal order give the same object. One changed in place is seen."""
-        tools = list(tools)
+        tools = as_dicts(tools)
         try:
             identity = _identity(tools)
-        except (ValueError, OverflowError):  # A huge integer, or half a character.
+        except (ValueError, OverflowError):  # MessagePack has no huge integer or lone surrogate.
             identity = json.dumps(tools, default=plain).encode()
         for known, catalog in self._catalogs:
             if known == identity:
@@ -96,7 +98,7 @@ class PrefixFingerprint:
     def _of(cls, system: Any, catalog: ToolDigests) -> Self:
         if system is None or isinstance(system, str):
             prompt = _digest(system or "")
-        else:  # No text starts with this byte.
+        else:  # No UTF-8 text starts with this byte, so blocks never get the digest of a text.
             prompt = sha256(b"\xff" + json.dumps(system, default=plain).encode()).hexdigest()
         return cls(prompt, catalog.tools, _digest(prompt + catalog.tools), catalog.wire)
 
@@ -110,7 +112,7 @@ class Drift:
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
-    reordered: tuple[str, ...] = ()  # In the list, or in their own keys.
+    reordered: tuple[str, ...] = ()  # They moved in the list, or their own keys did.
 
     def __str__(self) -> str:
         parts = ["system prompt changed"] * self.system + [
@@ -122,7 +124,7 @@ class Drift:
 
 
 class PrefixStabilityManager:
-    """Check the prefix each turn. The first check pins it, and so does each that finds drift."""
+    """Compares each turn's prefix with the one before, and counts how often it has changed."""
 
     def __init__(self) -> None:
         self.catalog = ToolCatalogCache()
@@ -135,6 +137,7 @@ class PrefixStabilityManager:
         return (self.checks - self.changes) / self.checks if self.checks else 1.0
 
     def check(self, system: Any, tools: Iterable[Any]) -> Drift:
+        """What has changed since the last check. The first check is always stable."""
         catalog = self.catalog.get(tools)
         fingerprint = PrefixFingerprint._of(system, catalog)
         pinned, self.pinned = self.pinned, fingerprint

@@ -5,7 +5,7 @@ import anyio
 import pytest
 from mcp import types
 
-from actorcache.prompt import DescriptionCache
+from actorcache.prompt import DescriptionCache, encode_tools
 from tests.conftest import Tool
 
 ARGV = ["server", "--token", "s3cret"]
@@ -39,6 +39,13 @@ def test_the_key_has_all_that_a_description_is_made_from_and_no_order_of_tools()
     others += [key(inputSchema={"type": "object", "required": ["y", "x"]})]
     assert len({key(), *others}) == 9
     assert json.loads(key())["transport"] == {"argv": ARGV}
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai_chat", "bedrock", "gemini"])
+def test_a_tool_has_the_same_key_in_a_providers_form(provider):
+    tools = [{**TOOLS[0], "inputSchema": {"type": "object", "properties": {"x": {}}}}]
+    key = DescriptionCache("m", 1, "unused").key_for
+    assert key(ARGV, INFO, encode_tools(tools, provider)[0]) == key(ARGV, INFO, tools)
 
 
 async def test_a_description_is_kept_until_its_folder_goes_and_no_secret_with_it(tmp_path):

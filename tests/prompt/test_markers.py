@@ -32,6 +32,8 @@ def lost(warnings):
 
 
 TEXT = {"type": "text", "text": "hi", "cache_control": {"type": "ephemeral"}}
+DEFINITION = {"name": "late", "input_schema": {}, "cache_control": marker("5m")}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": DEFINITION}}
 
 
 @pytest.mark.parametrize(("mode", "names"), [("none", ""), ("suffix", "c"), ("per_spec", "abc")])
@@ -62,6 +64,8 @@ def test_on_overflow_the_callers_markers_stay_and_then_the_last_tools():
         ({"type": "tool_result", "content": [TEXT], "cache_control": marker("5m")}, 2),
         ({"type": "document", "source": {"type": "content", "content": (TEXT,)}}, 1),
         ({"content": {"tool_references": [{"cache_control": marker("5m")}]}}, 1),
+        (ADDITION, 1),
+        ({"type": "compaction", "tool_changes": [ADDITION, ADDITION]}, 2),
         ({"type": "tool_use", "input": {"content": [TEXT], **TEXT}}, 0),
         ({**TEXT, "cache_control": None}, 0),
     ],
@@ -76,6 +80,21 @@ def test_a_later_hour_raises_the_tools_markers_with_a_warning():
     request = {"cache_control": marker("1h")}
     wire, warnings = encode_tools(tools("ab"), mode="suffix", request=request)
     assert (marked(wire), lost(warnings)) == ({"b": "1h"}, [("b", "ttl")])
+
+
+def test_a_marker_in_extra_body_counts():
+    request = {"extra_body": {"cache_control": marker("1h")}}
+    assert marked(encode_tools(tools("a"), mode="suffix", request=request)[0]) == {"a": "1h"}
+
+
+@pytest.mark.parametrize(
+    "deferral",
+    [{"default_config": {"defer_loading": True}}, {"configs": {"x": {"defer_loading": True}}}],
+)
+def test_suffix_passes_over_a_toolset_that_defers_its_members(deferral):
+    toolset = {"type": "mcp_toolset", "mcp_server_name": "crm", **deferral}
+    wire, warnings = encode_tools([tool("a"), toolset], mode="suffix")
+    assert (marked(wire), wire[1], warnings) == ({"a": "5m"}, toolset, [])
 
 
 def test_suffix_marks_the_last_tool_that_is_not_deferred():
@@ -135,6 +154,10 @@ def test_changing_the_wire_leaves_the_input_alone(provider):
         ({"request": {"system": [TEXT] * 5}}, "has 5 cache markers"),
         ({"request": {"messages": iter([])}}, "pass a list"),
         ({"tools": tools("aa")}, "2 tools are named 'a'"),
+        ({"tools": [tool("bash"), {"type": "bash_20250124", "name": "bash"}]}, "2 tools are named"),
+        ({"tools": [len]}, "not a builtin_function"),
+        ({"tools": [{"type": "function", "function": {}}]}, "needs a 'name'"),
+        ({"tools": [{"cachePoint": {"type": "default"}}]}, "needs a 'name'"),
         ({"tools": [tool("files.read")]}, "anthropic refuses the tool name 'files.read'"),
         ({"tools": [tool("a\n")]}, "refuses the tool name"),
         ({"tools": [tool("a" * 65)], "provider": "bedrock"}, "refuses the tool name"),
@@ -178,7 +201,8 @@ def test_no_request_ever_has_a_fifth_marker(shapes, provider, mode, ttl, later, 
 
     wire, warnings = encode_tools(given, provider, mode, ttl, request)
 
-    sent = re.findall(r'"ttl": "(\w+)"', json.dumps([wire, request]))
+    markers = re.findall(r'"(?:cache_control|cachePoint)": ({.*?})', json.dumps([wire, request]))
+    sent = [json.loads(text).get("ttl", "5m") for text in markers]
     assert len(sent) <= 4
     assert ("5m", "1h") not in pairwise(sent)
     assert not any(t.get("defer_loading") and "cache_control" in t for t in wire)

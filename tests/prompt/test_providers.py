@@ -2,6 +2,7 @@
 
 import json
 import threading
+import typing
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -9,6 +10,8 @@ import anthropic
 import anyio
 import botocore.session
 import pytest
+import typing_extensions
+from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from botocore.exceptions import ParamValidationError
 from botocore.validate import validate_parameters
 from google.genai import types as gemini
@@ -107,6 +110,40 @@ def test_an_option_is_sent_or_dropped_with_a_warning(provider, dropped):
 def test_a_bedrock_marker_is_an_element_after_its_tool():
     wire, _ = encode_tools([TOOL], "bedrock", "suffix", "1h")
     assert wire[1:] == [{"cachePoint": {"type": "default", "ttl": "1h"}}]
+
+
+def test_a_bedrock_marker_of_five_minutes_names_no_lifetime():
+    wire, warnings = encode_tools([TOOL], "bedrock", "suffix", "5m")
+    validator("bedrock")(wire)
+    assert (wire[1:], warnings) == ([{"cachePoint": {"type": "default"}}], [])
+
+
+def test_a_marker_counts_wherever_anthropics_types_allow_one():
+    hints = cache(typing_extensions.get_type_hints)
+
+    def paths(kind, inside):
+        if not typing_extensions.is_typeddict(kind):
+            return {path for member in typing.get_args(kind) for path in paths(member, inside)}
+        if kind in inside:
+            return set()
+        found = {()} if "cache_control" in hints(kind) else set()
+        for key, member in hints(kind).items():
+            found |= {(key, *path) for path in paths(member, {kind, *inside})}
+        return found
+
+    places = paths(MessageCreateParamsBase, set()) - {("tools",)}
+    assert ("messages", "content", "tool_changes", "tool", "definition") in places
+    for place in places:
+        request = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+        for key in reversed(place):
+            request = {key: request}
+        wire, _ = encode_tools([TOOL], mode="suffix", request=request)
+        assert wire[0]["cache_control"]["ttl"] == "1h", place
+
+
+def test_an_omitted_marker_is_none():
+    request = {"cache_control": anthropic.omit, "system": anthropic.omit}
+    assert encode_tools([TOOL], mode="suffix", request=request)[1] == []
 
 
 def test_a_marker_on_an_sdk_block_counts():
