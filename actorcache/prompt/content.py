@@ -45,7 +45,10 @@ class Binary:
 
 
 def decode(data: bytes, mime_type: str | None, charset: str | None = None) -> Text | Binary:
-    """The bytes decide, since type tables call some source files video. A PDF may be all ASCII."""
+    """Text if the bytes are text, whatever their type: by its name, a `.ts` file is a video.
+
+    A PDF is the exception, since it may be all ASCII and is still no use to a model.
+    """
     if mime_type != "application/pdf":
         with suppress(UnicodeError, LookupError):
             if "\0" not in (text := data.decode(charset or "utf-8")):

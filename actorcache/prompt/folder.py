@@ -1,4 +1,4 @@
-"""Read a folder's files by paths that nobody has vetted."""
+"""Read the files of a skill's folder. The paths come from a model, so none may lead outside."""
 
 import os
 import stat
@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 from actorcache.prompt.content import SkillError, check_size
 
 
-def check_path(path: str) -> None:
-    either = PureWindowsPath(path)  # It knows both separators, and drives.
+def _check_path(path: str) -> None:
+    either = PureWindowsPath(path)  # This class knows both separators and drive letters.
     if "\0" in path:
         raise SkillError("a path can't hold a NUL character")
     if either.anchor:
@@ -36,7 +36,7 @@ def read(folder: Path, path: str, max_bytes: int) -> bytes:
 
 
 def listing(folder: Path) -> list[str]:
-    """The files that `read` would open, but for hidden ones."""
+    """The path of each file that `read` would open, except the hidden ones."""
     paths = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -53,7 +53,7 @@ def listing(folder: Path) -> list[str]:
 
 
 def _locate(folder: Path, path: str) -> tuple[tuple[str, ...], os.stat_result]:
-    check_path(path)
+    _check_path(path)
     root, real = Path(os.path.realpath(folder)), Path(os.path.realpath(folder / path))
     if not real.is_relative_to(root):
         raise SkillError(f"{path!r} leads out of the skill's folder")
@@ -62,7 +62,7 @@ def _locate(folder: Path, path: str) -> tuple[tuple[str, ...], os.stat_result]:
 
 
 def _open(folder: Path, parts: tuple[str, ...], flags: int) -> int:
-    """Follows no link and waits for no pipe, in case one was put there since the check."""
+    """Open without following a link or waiting on a pipe, which may be new since the check."""
     if os.open not in os.supports_dir_fd:
         return os.open(folder.joinpath(*parts), flags)
     with ExitStack() as opened:
@@ -81,7 +81,7 @@ def _check_regular(found: os.stat_result, path: str) -> None:
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
-    """An `OSError`'s own text would tell the model where the folder is."""
+    """Raise `SkillError`, since an `OSError`'s own text tells the model where the folder is."""
     try:
         yield
     except OSError as error:

@@ -33,19 +33,23 @@ from actorcache.rules.validators import Dependency
 if TYPE_CHECKING:
     from httpx2 import Response
 
-TOOL = "skill_resource"  # The name in metrics, and for `invalidate`.
-_KEPT = 86400.0  # Seconds, for entries that are checked against their source at each read.
-_READ = ReadConfig(name=TOOL, ttl_seconds=_KEPT, verify=0)
+_TOOL = "skill_resource"  # The name in metrics, and for `invalidate`.
+_KEPT = 86400.0  # The TTL in seconds of an entry that each read checks against its source.
+_READ = ReadConfig(name=_TOOL, ttl_seconds=_KEPT, verify=0)
 _HTTP_SECONDS = 30
 _REDIRECTS = 5
 
 
 @runtime_checkable
 class SkillResource(Protocol):
+    """A handle to one resource. `read` raises `SkillError` if it can't be read."""
+
     async def read(self, caller: Caller | None = None) -> Text | Binary: ...
 
 
 class MemoryResource:
+    """Content that the host already has."""
+
     def __init__(self, content: str | Text | Binary) -> None:
         if not isinstance(content, str | Text | Binary):
             raise TypeError(f"expected a str, Text or Binary, not {type(content).__name__}")
@@ -173,7 +177,8 @@ class McpResource:
     ) -> None:
         self._client, self._uri = client, uri
         self._cache, self._max_bytes = cache, max_bytes
-        self._source = ("mcp", token_hex(16))  # A client does not say whose credentials it has.
+        # A client does not say whose credentials it has, so no two handles share an entry.
+        self._source = ("mcp", token_hex(16))
 
     async def read(self, caller: Caller | None = None) -> Text | Binary:
         found = await _through(self._cache, self._source, caller, self._load)
@@ -212,8 +217,8 @@ async def _through(
     if cache is None:
         return (await load())[0]
     engine = cache._engine
-    # A config's globs and key fields are meant for tools. They can't loosen this rule or variant.
-    rule = Rule(TOOL, engine.config, _READ, None)
+    # The rule is made here, so that a config's globs and key fields can't make callers share.
+    rule = Rule(_TOOL, engine.config, _READ, None)
     if file is not None:
         rule.locate = lambda _: [Dependency(file)]
     who = caller or Caller()

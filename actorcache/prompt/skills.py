@@ -6,28 +6,36 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 from unicodedata import normalize
 
-import yaml
 from anyio import to_thread
 
 from actorcache.cache import ToolCache
 from actorcache.caller import Caller
+from actorcache.config.errors import closest
+from actorcache.log import log
 from actorcache.prompt import folder as files
+from actorcache.prompt import manifest
 from actorcache.prompt.content import MAX_BYTES, Binary, SkillError, Text, check_size
+from actorcache.prompt.manifest import MANIFEST
+from actorcache.prompt.objects import is_a
 from actorcache.prompt.resources import FileResource, SkillResource
 
-MANIFEST = "SKILL.md"
-_FRONT_MATTER = re.compile(r"\ufeff?(---[ \t]*\r?\n.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
+_MAX_NAME, _MAX_DESCRIPTION = 64, 1024
+_MAX_NAMES_IN_ERROR = 20  # The model pays for each one.
 
 
 @dataclass
 class Skill:
-    """Its resources are the handles in `resources`, by path, and the files in `folder`."""
+    """A skill. Its resources are the handles in `resources`, by path, and the files in `folder`.
+
+    It needs a name and a description. A breach of the format's other rules is only a warning.
+    """
 
     name: str
     description: str
@@ -36,40 +44,32 @@ class Skill:
     folder: Path | None = None
 
     def __post_init__(self) -> None:
-        name, description = self.name, self.description
-        if not (isinstance(name, str) and _NAME.fullmatch(name) and name == name.lower()):
-            raise SkillError(
-                f"'name' must be lowercase letters, digits and single hyphens: {name!r}"
-            )
-        if len(name) > 64:
-            raise SkillError("'name' is over 64 characters")
-        if not (isinstance(description, str) and description.strip() and len(description) <= 1024):
-            raise SkillError("'description' must be text of 1 to 1024 characters")
+        for key, value in ("name", self.name), ("description", self.description):
+            if not (isinstance(value, str) and value.strip()):
+                raise SkillError(f"{key!r} must be text that is not empty")
+        warn = partial(manifest.warn, self.folder, skill=self.name)
+        if not _NAME.fullmatch(self.name) or self.name != self.name.lower():
+            warn("'name' should be lowercase letters, digits and single hyphens")
+        if len(self.name) > _MAX_NAME:
+            warn(f"'name' is over {_MAX_NAME} characters")
+        if len(self.description) > _MAX_DESCRIPTION:
+            warn(f"'description' is over {_MAX_DESCRIPTION} characters")
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Read a folder's SKILL.md, and no other file."""
         folder = Path(os.path.abspath(folder))
         try:
-            text = files.read(folder, MANIFEST, MAX_BYTES).decode()
-            if (match := _FRONT_MATTER.match(text)) is None:
-                raise SkillError("it must start with front matter between two '---' lines")
-            # This loader leaves `name: 2048` and `name: no` as text.
-            front = yaml.load(match[1], yaml.BaseLoader)
-            if not isinstance(front, dict) or not {"name", "description"} <= front.keys():
-                raise SkillError("its front matter needs 'name' and 'description'")
-            skill = cls(
-                front["name"], front["description"], text[match.end() :].strip(), {}, folder
-            )
-            if normalize("NFKC", skill.name) != normalize("NFKC", folder.name):
-                raise SkillError(f"'name' is {skill.name!r}, but must be the folder's name")
-        except (SkillError, UnicodeError, yaml.YAMLError) as error:
+            skill = cls(*manifest.read(folder), folder=folder)
+        except SkillError as error:
             raise SkillError(f"{folder / MANIFEST}: {error}") from error
+        if not _has_its_folders_name(skill):
+            manifest.warn(folder, "'name' should be its folder's name", skill=skill.name)
         return skill
 
 
 class Skills:
-    """A set of skills. Their files are read through `cache`; no resource may pass `max_bytes`."""
+    """A set of skills. Files are read through `cache`, and one over `max_bytes` is refused."""
 
     def __init__(
         self, skills: Iterable[Skill], cache: ToolCache | None = None, *, max_bytes: int = MAX_BYTES
@@ -89,17 +89,37 @@ class Skills:
         *,
         max_bytes: int = MAX_BYTES,
     ) -> Self:
-        """The skills in a folder's subfolders, or the one skill that it is."""
-        root = Path(folder)
-        found = list(root.glob(MANIFEST)) or list(root.glob(f"*/{MANIFEST}"))
-        if not found and not root.is_dir():
-            raise SkillError(f"{root} is not a folder")
-        return cls([Skill.load(path.parent) for path in found], cache, max_bytes=max_bytes)
+        """The skills in a folder's subfolders, or the one skill that it is.
+
+        A skill that can't be read is left out with a warning, unless that leaves none.
+        """
+        skills, errors = [], []
+        for path in _manifests(Path(folder)):
+            try:
+                skills.append(Skill.load(path.parent))
+            except SkillError as error:
+                errors.append(str(error))
+        if errors and not skills:
+            raise SkillError("\n".join(errors))
+        by_name: dict[str, Skill] = {}
+        # A copied folder often keeps the old name, so the original has the first claim to it.
+        for skill in sorted(skills, key=_has_its_folders_name, reverse=True):
+            if (first := by_name.setdefault(skill.name, skill)) is not skill:
+                errors.append(f"{skill.folder}: {first.folder} has the name {skill.name!r} too")
+        for cause in errors:
+            log("warning", "a skill is left out", cause=cause)
+        return cls(by_name.values(), cache, max_bytes=max_bytes)
 
     def __getitem__(self, name: str) -> Skill:
-        if name not in self._skills:
-            raise SkillError(f"no skill is named {name!r}; there are {list(self._skills)}")
-        return self._skills[name]
+        if name in self._skills:
+            return self._skills[name]
+        if len(self._skills) <= _MAX_NAMES_IN_ERROR:
+            advice = f"there are {list(self._skills)}"
+        elif likely := closest(name, self._skills):
+            advice = f"did you mean {likely!r}?"
+        else:
+            advice = "list_skills has their names"
+        raise SkillError(f"no skill is named {name!r}; {advice}")
 
     async def list_skills(self) -> list[dict[str, str]]:
         return [{"name": s.name, "description": s.description} for s in self._skills.values()]
@@ -125,7 +145,7 @@ class Skills:
         }
 
     async def read(self, skill: str, path: str, *, caller: Caller | None = None) -> Text | Binary:
-        """The content itself, for the host."""
+        """A resource's whole content, binary or not. This is for the host, not the model."""
         found = self[skill]
         if (resource := found.resources.get(path)) is None:
             if found.folder is None:
@@ -139,7 +159,16 @@ class Skills:
 
     def register(self, server: Any, *, caller: Callable[[], Caller | None] = lambda: None) -> None:
         """Add the three tools to an MCPServer or a FastMCP. `caller` says whose request it is."""
-        refusal = _tool_error(server)
+        # Structured output would send each text twice, and each server has its own switch for it.
+        options: dict[str, Any]
+        if is_a(server, "fastmcp", "FastMCP"):
+            errors, options = "fastmcp.exceptions", {"output_schema": None}
+        elif is_a(server, "mcp.server.mcpserver", "MCPServer"):
+            errors, options = "mcp.server.mcpserver.exceptions", {"structured_output": False}
+        else:
+            kind = type(server).__name__
+            raise TypeError(f"server must be an MCPServer or a FastMCP, not a {kind}")
+        refusal = sys.modules[errors].ToolError
         hints = sys.modules["mcp_types"].ToolAnnotations(read_only_hint=True)
 
         async def answer(call: Awaitable[Any]) -> str:
@@ -161,20 +190,25 @@ class Skills:
             """Read a skill's resource by its path. A binary gives its type, size and SHA-256."""
             return await answer(self.read_skill_resource(skill, path, caller=caller()))
 
-        # Structured output would send each text twice.
-        plain = {"output_schema": None} if _is_fastmcp(server) else {"structured_output": False}
         for tool in (list_skills, activate_skill, read_skill_resource):
-            server.tool(annotations=hints, **plain)(tool)
+            server.tool(annotations=hints, **options)(tool)
 
 
-def _is_fastmcp(server: object) -> bool:
-    return "fastmcp" in sys.modules and isinstance(server, sys.modules["fastmcp"].FastMCP)
+def _manifests(root: Path) -> list[Path]:
+    """Skills that lie deeper are not loaded, since a folder such as `disabled/` may hold them."""
+    if not root.is_dir():
+        raise SkillError(f"{root} is not a folder")
+    if own := list(root.glob(MANIFEST)):
+        return own
+    found = sorted(root.glob(f"*/{MANIFEST}"))
+    deeper = {path.parents[1] for path in root.glob(f"*/*/{MANIFEST}")}
+    for holder in sorted(deeper - {path.parent for path in found}):
+        log("warning", "the skills in a subfolder are not loaded; load it too", path=str(holder))
+    if not found:
+        log("warning", f"no {MANIFEST} is in this folder or in its subfolders", path=str(root))
+    return found
 
 
-def _tool_error(server: object) -> Any:
-    if _is_fastmcp(server):
-        return sys.modules["fastmcp.exceptions"].ToolError
-    sdk = sys.modules.get("mcp.server.mcpserver")
-    if sdk is None or not isinstance(server, sdk.MCPServer):
-        raise TypeError(f"server must be an MCPServer or a FastMCP, not a {type(server).__name__}")
-    return sdk.exceptions.ToolError
+def _has_its_folders_name(skill: Skill) -> bool:
+    folder = skill.folder.name if skill.folder else ""
+    return normalize("NFKC", skill.name) == normalize("NFKC", folder)

@@ -77,23 +77,87 @@ async def test_a_bad_path_is_refused_without_telling_where_the_folder_is(skills,
         assert str(tmp_path) not in str(caught.value)
 
 
+def write(folder, front):
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_bytes(f"---\n{front}\n---\nDo it.".encode(errors="surrogateescape"))
+    return folder
+
+
+async def names(skills):
+    return [skill["name"] for skill in await skills.list_skills()]
+
+
 @pytest.mark.parametrize(
     ("front", "why"),
     [
-        ("name: demo", "needs 'name' and 'description'"),
-        ("name: [", "expected"),
-        ("name: Demo\ndescription: d", "lowercase"),
-        ("name: de--mo\ndescription: d", "single hyphens"),
-        (f"name: {'a' * 65}\ndescription: d", "over 64"),
-        ("name: other\ndescription: d", "folder's name"),
-        ("name: demo\ndescription:", "1 to 1024"),
-        (f"name: demo\ndescription: {'d' * 1025}", "1 to 1024"),
+        ("name: demo", "needs a 'description'"),
+        ("- a list", "needs a 'description'"),
+        ("name: [\ndescription: d", "expected"),
+        ("name: [a]\ndescription: d", "'name' must be text"),
+        ("name: demo\ndescription:", "'description' must be text"),
+        ("name: demo\ndescription: |\n    a\n  b", "expected"),
+        ("name: demo\ndescription: \udcff", "can't decode"),
     ],
 )
-def test_bad_front_matter_names_the_file_and_the_rule(tmp_path, front, why):
-    (tmp_path / "SKILL.md").write_text(f"---\n{front}\n---\n")
-    with pytest.raises(SkillError, match=f"(?s)SKILL.md: .*{why}"):
-        Skill.load(tmp_path)
+async def test_a_skill_that_cannot_be_read_is_named_and_the_rest_load(tmp_path, capsys, front, why):
+    bad = write(tmp_path / "demo", front)
+    for load, folder in (Skill.load, bad), (Skills.load, bad), (Skills.load, tmp_path):
+        with pytest.raises(SkillError, match=f"(?s)SKILL.md: .*{why}"):
+            load(folder)
+    write(tmp_path / "good", "name: good\ndescription: d")
+    assert await names(Skills.load(tmp_path)) == ["good"]
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert "is left out" in last and str(bad / "SKILL.md") in last
+
+
+@pytest.mark.parametrize(
+    ("front", "name", "description", "why"),
+    [
+        (f"name: demo\ndescription: {'d' * 1068}", "demo", "d" * 1068, "over 1024"),
+        ("name: Demo_1\ndescription: d", "Demo_1", "d", "lowercase"),
+        (f"name: {'a' * 65}\ndescription: d", "a" * 65, "d", "over 64"),
+        ("name: other\ndescription: d", "other", "d", "its folder's name"),
+        ("description: d", "demo", "d", "no 'name'"),
+        ("name: demo\ndescription: Use when: asked", "demo", "Use when: asked", "quotes"),
+        ("description: A: b\r\n  c\r\n\r\n  d\r\nname: 'demo'\r", "demo", "A: b c d", "quotes"),
+        ("name: demo\ndescription:\n  Use when: asked", "demo", "Use when: asked", "quotes"),
+        ('name: demo\ndescription: "A" or `b`', "demo", '"A" or `b`', "quotes"),
+        ("name: demo\nhint: [a] [b]\ndescription: >-\n  a: b\n  c", "demo", "a: b c", "quotes"),
+    ],
+    ids=range(10),
+)
+def test_a_skill_whose_meaning_is_plain_loads_with_a_warning(
+    tmp_path, capsys, front, name, description, why
+):
+    folder = write(tmp_path / "demo", front)
+    assert Skills.load(tmp_path)[name].description == description
+    warnings = capsys.readouterr().err
+    assert why in warnings and str(folder / "SKILL.md") in warnings
+
+
+async def test_a_copied_folder_does_not_take_the_originals_name(tmp_path, capsys):
+    for folder in "a-copy", "demo", "z-copy":
+        write(tmp_path / folder, f"name: demo\ndescription: {folder}")
+    assert await Skills.load(tmp_path).list_skills() == [{"name": "demo", "description": "demo"}]
+    assert capsys.readouterr().err.count("has the name 'demo' too") == 2
+
+
+async def test_loading_the_folder_above_the_skills_says_where_they_are(tmp_path, capsys):
+    write(tmp_path / "skills/demo", "name: demo\ndescription: d")
+    write(tmp_path / "skills/demo/part", "name: part\ndescription: d")
+    assert await names(Skills.load(tmp_path)) == []
+    assert f"load it too path='{tmp_path}/skills'" in capsys.readouterr().err
+    skills = Skills.load(tmp_path / "skills")
+    assert (await skills.activate_skill("demo"))["resources"] == ["part/SKILL.md"]
+    assert (await names(skills), capsys.readouterr().err) == (["demo"], "")
+
+
+def test_a_wrong_name_among_many_skills_gets_a_short_answer():
+    skills = Skills(Skill(name, "d") for name in ["review", *map(str, range(400))])
+    with pytest.raises(SkillError, match=r"did you mean 'review'\?$"):
+        skills["reveiw"]
+    with pytest.raises(SkillError, match=r"'x'; list_skills has their names$"):
+        skills["x"]
 
 
 @contextmanager
