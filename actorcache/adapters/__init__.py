@@ -1,1 +1,1 @@
-"""One module for each agent framework. Each needs the extra of its name."""
+"""One module for each agent framework. Each needs the package extra of the same name."""

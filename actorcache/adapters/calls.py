@@ -34,10 +34,10 @@ from actorcache.rules.coders import ByAnnotation
 from actorcache.rules.copies import same
 from actorcache.rules.rule import Rule
 
-NEEDS_INPUT, MAY_ASK = "needed input", "may ask for input"
-NAMESAKES = 16  # So many tools of one name are worth a warning.
+NEEDS_INPUT = "needed input"
+_MAX_NAMESAKES = 16  # More tools of one name than this are probably made anew for each request.
 _coders: "WeakKeyDictionary[Any, ByAnnotation]" = WeakKeyDictionary()
-_namesakes: Recent[str, frozenset[bytes]] = Recent()
+_namesakes: Recent[str, frozenset[bytes]] = Recent()  # The identities seen under each name.
 
 
 class Tool(Struct, frozen=True):
@@ -45,7 +45,7 @@ class Tool(Struct, frozen=True):
 
     name: str
     definition: Any  # Its description and schema. Another definition gets no old answers.
-    hint: bool | None = None
+    hint: bool | None = None  # MCP's `readOnlyHint`.
     function: Any = None  # The function or object that answers, unless a server does.
     server: Server | None = None
     defaults: Mapping[str, Any] = {}
@@ -60,6 +60,8 @@ class Form(NamedTuple):
 
 
 class Adapter:
+    """Makes and runs the calls of one framework on one cache."""
+
     def __init__(
         self, framework: str, cache: Decorators, caller: Callable[[Any], Caller | None] | None
     ) -> None:
@@ -82,7 +84,7 @@ class Adapter:
         runner: Runner | None = None,
         prefetch: Prefetch | None = None,
     ) -> Call:
-        """`context` is for the user's `caller`. A write is a write even with a `bypass`."""
+        """`context` goes to the user's `caller`. A write invalidates even if it has a `bypass`."""
         rule, arguments = self.rule(tool), {**tool.defaults, **arguments}
         origin, is_local = Origin(), False
         if rule.keys is not None and not bypass:
@@ -96,7 +98,7 @@ class Adapter:
             if tool.may_ask:
                 event = "not cached: it may ask a person for input, which a hit would skip"
                 rule.warn(f"{event}; for an MCP server, put `actorcache proxy` before it")
-                bypass = MAY_ASK
+                bypass = "may ask for input"
         return Call(
             rule,
             arguments,
@@ -116,11 +118,8 @@ class Adapter:
         # By naming a server, the user says which tools of one name are the same.
         own = () if who.server else tool.server.parts if tool.server else (tool.function,)
         identity = Identity(*own)
-        if identity.is_local and len(seen := _namesakes.get(tool.name) or {b""}) <= NAMESAKES:
-            _namesakes[tool.name] = frozenset({*seen, identity.digest})
-        elif identity.is_local:
-            event = "this tool is made again and again around new objects, and each has its entries"
-            rule.warn(f"{event}; to let them share, give the Caller a server")
+        if identity.is_local:
+            _count_namesake(rule, tool.name, identity.digest)
         said = repr((self._framework, tool.definition)).encode(errors="backslashreplace")
         variant = sha256(identity.digest + said).digest()[:16]
         return Origin(who.user, who.tenant, who.server, variant=variant), identity.is_local
@@ -143,6 +142,14 @@ class Adapter:
             raise CannotPrefetch("that tool is not cached")
 
 
+def _count_namesake(rule: Rule, name: str, digest: bytes) -> None:
+    if len(seen := _namesakes.get(name, frozenset())) < _MAX_NAMESAKES:
+        _namesakes[name] = seen | {digest}
+    elif digest not in seen:
+        event = "this tool is made again and again around new objects, and each has its entries"
+        rule.warn(f"{event}; to let them share, give the Caller a server")
+
+
 def _coder_of(function: Any) -> ByAnnotation | None:
     if not inspect.isfunction(function := getattr(function, "__func__", function)):
         return None
@@ -150,7 +157,10 @@ def _coder_of(function: Any) -> ByAnnotation | None:
 
 
 def validated(model: Any, arguments: dict[str, Any]) -> dict[str, Any] | None:
-    """The arguments as the tool will get them, so that "07" and 7 make one tag. None if refused."""
+    """The arguments as the tool will get them, so that "07" and 7 make one tag.
+
+    Returns None if the tool's pydantic `model` refuses them.
+    """
     if not hasattr(model, "model_validate"):
         return arguments
     try:
@@ -161,7 +171,7 @@ def validated(model: Any, arguments: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _judge(ticket: Ticket, form: Form, result: Any) -> Ending:
-    """A write whose result could not be kept has ended all the same."""
+    """Only a read's result can be unfit to keep. A write that returns such a result has ended."""
     ending = form.judge(result)
     return Answered(None) if type(ending) is Unfit and not status(ticket).key else ending
 

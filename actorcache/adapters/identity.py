@@ -8,27 +8,55 @@ import dis
 import inspect
 import os
 import sys
-import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
 from hashlib import sha256
 from pathlib import PurePath
-from secrets import token_bytes
+from secrets import randbits
 from types import CodeType, FunctionType
 from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from actorcache.instances import Instances
 from actorcache.rules.copies import ATOMS
 from actorcache.rules.keys import encode
 
-MAX_HELD = 256
+_MAX_HELD = 256
 _MAX_DEPTH = 6
-_names: dict[int, bytes] = {}
-# Objects whose end can't be seen are kept alive, or a later one could get their id.
-_held: dict[int, tuple[object, bytes]] = {}
+
+
+class _Objects(Instances):
+    """Tags for the objects that tools capture, of any kind and for every cache of the process."""
+
+    def __init__(self) -> None:
+        self._tags = {}
+        # An object whose end can't be seen is kept alive, or a later one could get its id.
+        self._held: dict[int, tuple[object, int]] = {}
+
+    def tag(self, instance: object) -> int:
+        if (held := self._held.get(id(instance))) is None:
+            with suppress(TypeError):
+                return super().tag(instance)
+            self._let_go()
+            held = self._held.setdefault(id(instance), (instance, randbits(128)))
+        return held[1]
+
+    def _end(self, key: int) -> None:
+        """No cache is told, since an object that knew of a cache would keep that cache alive."""
+        self._tags.pop(key, None)
+
+    def _let_go(self) -> None:
+        """Free what only we refer to, as it may hold a connection, and the oldest of too many."""
+        for number, (key, held) in enumerate(reversed([*self._held.copy().items()])):
+            # Two references are ours: the tuple's, and the argument of `getrefcount`.
+            if sys.getrefcount(held[0]) <= 2 or number >= _MAX_HELD:
+                self._held.pop(key, None)
+
+
+_objects = _Objects()
 
 
 class Identity:
@@ -46,10 +74,11 @@ class Identity:
         if depth < _MAX_DEPTH and (parts := _parts_of(value)) is not None:
             return [self._describe(part, depth + 1) for part in parts]
         self.is_local = True
-        return [_name_of(value)]
+        return [_objects.tag(value).to_bytes(16)]
 
 
 def _parts_of(value: Any) -> tuple[Any, ...] | None:
+    """The values by which this one is known, or None if it is known only as itself."""
     if type(value) is tuple:
         return value
     if isinstance(value, partial):
@@ -83,31 +112,11 @@ def _constant(value: Any) -> Any:
     return sorted(map(repr, value)) if isinstance(value, frozenset) else ascii(value)
 
 
-def _name_of(value: object) -> bytes:
-    if (name := _names.get(key := id(value))) is not None:
-        return name
-    try:
-        weakref.finalize(value, _names.pop, key, None).atexit = False
-    except TypeError:
-        if (held := _held.get(key)) is None:
-            _let_go()
-            held = _held.setdefault(key, (value, token_bytes(16)))
-        return held[1]
-    return _names.setdefault(key, token_bytes(16))
-
-
-def _let_go() -> None:
-    """Forget what nobody else refers to, since it may be a connection; and the oldest, if many."""
-    for number, (key, held) in enumerate(reversed([*_held.copy().items()])):
-        if sys.getrefcount(held[0]) <= 2 or number >= MAX_HELD:  # The tuple's, and this call's.
-            _held.pop(key, None)
-
-
 class Server:
     """An MCP server, from the settings of a connection to it: a transport, or a mapping."""
 
     def __init__(self, settings: Any, otherwise: object) -> None:
-        """One with neither a URL nor a command is known as the object `otherwise`."""
+        """A server with neither a URL nor a command is known by the object `otherwise`."""
 
         def setting(name: str) -> Any:
             is_mapping = isinstance(settings, Mapping)
@@ -129,6 +138,6 @@ class Server:
 
     @classmethod
     def of_client(cls, client: Any) -> "Server":
-        """For FastMCP's client, which LangChain and Pydantic AI both use."""
+        """The server behind FastMCP's client, which LangChain and Pydantic AI both use."""
         transport = getattr(client, "transport", client)
         return cls(transport, getattr(transport, "server", transport))

@@ -17,29 +17,32 @@ from actorcache.adapters.calls import (
     has_own_elicitation,
     validated,
 )
+from actorcache.adapters.drift import Reporter
 from actorcache.adapters.identity import Server
 from actorcache.caller import Caller
 from actorcache.decorator import Decorators
 from actorcache.engine import Answered, Call, CannotPrefetch, Ending, Prefetch, Unfit, Unknown
 from actorcache.extras import needs
+from actorcache.prompt import PrefixStabilityManager
 from actorcache.rules.fields import ABSENT, child, reach
 
 with needs("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import BaseTool
     from langgraph._internal._constants import CONFIG_KEY_RESUMING, CONFIG_KEY_SCRATCHPAD
     from langgraph.prebuilt.tool_node import _get_all_injected_args
 
-__all__ = ["CacheMiddleware"]
+__all__ = ["CacheMiddleware", "report_drift"]
 
 _MCP_MODULES = ("langchain.mcp", "langchain_mcp_adapters")
-_KEPT = ("name", "additional_kwargs", "response_metadata")
+_KEPT = ("name", "additional_kwargs", "response_metadata")  # Of a message, beside its content.
 
 
 class CacheMiddleware(AgentMiddleware[Any, Any]):
-    """Put it last in `middleware`: what comes after it does not run on a hit.
+    """Sends an agent's tool calls through a cache.
 
+    Put it last in `middleware`, since the tool hooks that come after it do not run on a hit.
     `caller` gets the `ToolCallRequest` and returns a `Caller`. None says that there is one user.
     """
 
@@ -73,7 +76,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any]):
             for name, field in schema.from_state.items():
                 value = request.state if field is None else child(request.state, field)
                 arguments[name] = None if value is ABSENT else value
-                if field in (None, "messages") and self._is_in_key(tool, name):
+                if field in (None, "messages") and self._spoils_key(tool, name):
                     bypass = "takes the state"
         if _is_resumed(request):
             bypass = NEEDS_INPUT
@@ -82,13 +85,41 @@ class CacheMiddleware(AgentMiddleware[Any, Any]):
             partial(_judge, call.rule.may_write and will_run), partial(_restore, asked["id"])
         )
 
-    def _is_in_key(self, tool: Tool, name: str) -> bool:
+    def _spoils_key(self, tool: Tool, name: str) -> bool:
+        """Whether this argument, which differs in each call, is part of the key. If so, warn."""
         keys = (rule := self._adapter.rule(tool)).keys
         if keys is None or keys.fields is not None or name in keys.ignored:
             return False
         event = "not cached: it takes the agent's state, which differs in each call"
         rule.warn(f"{event}; say what counts with cache_key_fields", argument=name)
         return True
+
+
+def report_drift(prefix: PrefixStabilityManager | None = None) -> AgentMiddleware[Any, Any]:
+    """Middleware that warns when the system prompt or the tools change between model requests.
+
+    Put it after any middleware that changes them. Pass a `prefix` to read the counts from it.
+    """
+    return _DriftMiddleware(Reporter(prefix))
+
+
+class _DriftMiddleware(AgentMiddleware[Any, Any]):
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__()
+        self._reporter = reporter
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
+    ) -> Any:
+        self._reporter.check(
+            lambda: (getattr(request.system_message, "content", ""), request.tools)
+        )
+        return handler(request)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
+    ) -> Any:
+        return await self.wrap_model_call(request, handler)
 
 
 def _is_resumed(request: ToolCallRequest) -> bool:
@@ -110,7 +141,8 @@ class _Schema(NamedTuple):
     model: Any  # It validates the model's arguments, unless it is only a JSON Schema.
 
 
-_schemas: dict[int, _Schema] = {}  # By the id of a live tool. To make one takes milliseconds.
+# Making a schema takes milliseconds, so each is kept under its tool's id while that tool lives.
+_schemas: dict[int, _Schema] = {}
 
 
 def _schema_of(tool: BaseTool) -> _Schema:

@@ -10,40 +10,53 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from actorcache.adapters.calls import NEEDS_INPUT, Adapter, Form, Tool, defaults_in, validated
+from actorcache.adapters.drift import Reporter
 from actorcache.adapters.identity import Server
 from actorcache.caller import Caller
 from actorcache.decorator import Decorators
 from actorcache.engine import Answered, Call, CannotPrefetch, Ending, Prefetch
 from actorcache.extras import needs
 from actorcache.mcp.callers import IGNORED_META
+from actorcache.prompt import PrefixStabilityManager
 
 with needs("openai-agents"):
-    from agents import FunctionTool, RunContextWrapper
+    from agents import Agent, FunctionTool, RunContextWrapper
     from agents.mcp import MCPServer
     from agents.tool import _FailureHandlingFunctionToolInvoker
     from agents.tool_context import ToolContext
     from mcp.types import CallToolResult
 
-__all__ = ["cached_servers", "cached_tools"]
+__all__ = ["cached_servers", "cached_tools", "report_drift"]
 
 T = TypeVar("T")
 S = TypeVar("S", bound=MCPServer)
-WhoCalls = Callable[[RunContextWrapper[Any]], Caller | None]
+A = TypeVar("A", bound=Agent[Any])
+_WhoCalls = Callable[[RunContextWrapper[Any]], Caller | None]
 
 
 class _Invocation(NamedTuple):
-    """`MCPServer.call_tool` is given no context, so that reaches it this way."""
+    """The call that this task is making. `MCPServer.call_tool` has no parameter for a context."""
 
     server: MCPServer
     adapter: Adapter
     ctx: RunContextWrapper[Any]
 
 
+class _Cached(NamedTuple):
+    """What a prefetch learns from a cached tool's wrapper."""
+
+    adapter: Adapter
+    tool: Tool | None  # None for an MCP tool, which its server describes.
+
+
 _invocations: ContextVar[_Invocation | None] = ContextVar("invocation", default=None)
+# The prefetch that this task is making, and the context of its call.
 _prefetches: ContextVar[tuple[object, Prefetch] | None] = ContextVar("prefetch", default=None)
+# The tools that this task's run has listed for its next request to the model.
+_offered: ContextVar[Iterable[Any]] = ContextVar("offered", default=())
 
 
-def cached_tools(tools: Iterable[T], cache: Decorators, *, caller: WhoCalls | None) -> list[T]:
+def cached_tools(tools: Iterable[T], cache: Decorators, *, caller: _WhoCalls | None) -> list[T]:
     """Copies of function tools, whose calls go through a cache. Hosted tools stay as they are.
 
     `caller` gets the tool's context and returns a `Caller`. None says that there is one user.
@@ -52,7 +65,7 @@ def cached_tools(tools: Iterable[T], cache: Decorators, *, caller: WhoCalls | No
     return [_cached(adapter, tool) for tool in tools]
 
 
-def cached_servers(servers: Iterable[S], cache: Decorators, *, caller: WhoCalls | None) -> list[S]:
+def cached_servers(servers: Iterable[S], cache: Decorators, *, caller: _WhoCalls | None) -> list[S]:
     """The same MCP servers, whose tool calls go through a cache from now on, for every agent."""
     adapter, chosen = Adapter("openai_agents", cache, caller), list(servers)
     for server in chosen:
@@ -62,6 +75,30 @@ def cached_servers(servers: Iterable[S], cache: Decorators, *, caller: WhoCalls 
     return chosen
 
 
+def report_drift(agent: A, prefix: PrefixStabilityManager | None = None) -> A:
+    """The same agent, which now warns when its instructions or tools change between model requests.
+
+    Pass a `prefix` to read the counts from it.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"expected an Agent, not a {type(agent).__name__}")
+    reporter = Reporter(prefix)
+
+    # The SDK's hooks are not given the tools, and listing them again would ask each MCP server
+    # again. But the runner calls these two methods, in this order, before each request.
+    async def get_all_tools(run_context: RunContextWrapper[Any]) -> Any:
+        _offered.set(tools := await type(agent).get_all_tools(agent, run_context))
+        return tools
+
+    async def get_system_prompt(run_context: RunContextWrapper[Any]) -> str | None:
+        system = await type(agent).get_system_prompt(agent, run_context)
+        reporter.check(lambda: (system, _offered.get()))
+        return system
+
+    vars(agent).update(get_all_tools=get_all_tools, get_system_prompt=get_system_prompt)
+    return agent
+
+
 def _cached(adapter: Adapter, original: Any) -> Any:
     if isinstance(original, MCPServer):
         raise TypeError("an MCP server goes to cached_servers()")
@@ -69,7 +106,7 @@ def _cached(adapter: Adapter, original: Any) -> Any:
         return original
     tool = copy.copy(original)
     holder, attribute = _seam(tool)
-    invoke = getattr(holder, attribute)
+    invoke, described = getattr(holder, attribute), None
     if (server := _server_of(tool)) is not None:
         # Only the server's own result shows an error, so the cache goes there.
         _hook_into(server)
@@ -92,14 +129,13 @@ def _cached(adapter: Adapter, original: Any) -> Any:
             return await adapter.run(call, partial(invoke, ctx, text), Form())
 
         wraps(invoke)(wrapper)
-        vars(wrapper)["actorcache"] = described
-    vars(wrapper)["actorcache_adapter"] = adapter
+    vars(wrapper)["actorcache"] = _Cached(adapter, described)
     setattr(holder, attribute, wrapper)
     return tool
 
 
 def _seam(tool: FunctionTool) -> tuple[Any, str]:
-    """Where a tool's work is called, before the SDK makes text of an exception."""
+    """The object and attribute that run a tool, before the SDK turns an exception into text."""
     if isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker):
         return tool.on_invoke_tool, "_invoke_tool_impl"
     return tool, "on_invoke_tool"
@@ -148,10 +184,10 @@ def _call(adapter: Adapter, tool: Tool, arguments: Any, ctx: Any) -> Call:
 
 
 class _ServerHook:
-    """It takes the place of one server's `call_tool`, and learns the context from its resolver."""
+    """Replaces one server's `call_tool`, and its meta resolver, which is given the context."""
 
     def __init__(self, server: MCPServer) -> None:
-        self.adapter: Adapter | None = None  # For all of the server's tools.
+        self.adapter: Adapter | None = None  # Set if all of the server's tools are cached.
         self._server, self._call_tool = server, server.call_tool
         self._resolver = server.tool_meta_resolver
 
@@ -177,7 +213,7 @@ class _ServerHook:
         listed = next((tool for tool in server.cached_tools or () if tool.name == name), None)
         hint = listed.annotations.read_only_hint if listed and listed.annotations else None
         info = getattr(getattr(server, "server_initialize_result", None), "server_info", None)
-        # Any of the rest may be a credential.
+        # Any key of `_meta` that is not known to be harmless may be a credential.
         own = sorted(item for item in (meta or {}).items() if item[0] not in IGNORED_META)
         where = Server(getattr(server, "params", None), server)
         return Tool(name, (listed, info, own), hint, server=where)
@@ -218,10 +254,7 @@ def _checked(adapter: Adapter, tool: FunctionTool) -> Callable[[Any, str], Await
     if tool.needs_approval is not False or tool.tool_input_guardrails or tool.allowed_callers:
         raise CannotPrefetch("that tool has an approval, a guardrail or a list of its callers")
     invoke: Callable[[Any, str], Awaitable[Any]] = getattr(*_seam(tool))
-    described, owner = (
-        getattr(invoke, "actorcache", None),
-        getattr(invoke, "actorcache_adapter", None),
-    )
+    owner, described = getattr(invoke, "actorcache", (None, None))
     if isinstance(hook := getattr(_server_of(tool), "call_tool", None), _ServerHook):
         assert tool._mcp_tool_binding is not None
         described, owner = hook.describe(tool._mcp_tool_binding[1]), hook.adapter or owner

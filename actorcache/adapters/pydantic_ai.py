@@ -10,11 +10,13 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from actorcache.adapters.calls import NEEDS_INPUT, Adapter, Form, Tool, has_own_elicitation
+from actorcache.adapters.drift import Reporter
 from actorcache.adapters.identity import Server
 from actorcache.caller import Caller
 from actorcache.decorator import Decorators
 from actorcache.engine import Answered, CannotPrefetch, Ending, Prefetch, WouldWait
 from actorcache.extras import needs
+from actorcache.prompt import PrefixStabilityManager
 from actorcache.rules.fields import ABSENT, child
 
 with needs("pydantic-ai"):
@@ -27,24 +29,28 @@ with needs("pydantic-ai"):
         RenamedToolset,
         RunContext,
         RunUsage,
+        SystemPromptPart,
         ToolCallPart,
         ToolReturn,
         ToolsetTool,
         WrapperToolset,
     )
+    from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.exceptions import SkipToolExecution
+    from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.tool_manager import ToolManager
     from pydantic_ai.tools import AgentDepsT
 
-__all__ = ["CachedToolset"]
+__all__ = ["CachedToolset", "report_drift"]
 
 _TOOL_RETURN = "actorcache.ToolReturn"
+# The prefetch that this task is making, and the id of its call.
 _prefetches: ContextVar[tuple[str, Prefetch] | None] = ContextVar("prefetch", default=None)
 
 
 @dataclasses.dataclass
 class CachedToolset(WrapperToolset[AgentDepsT]):
-    """A toolset whose calls go through a cache. A wrapper of your own inside it misses the hits.
+    """A toolset whose calls go through a cache. A wrapper inside it does not run on a hit.
 
     `caller` gets the `RunContext` and returns a `Caller`. None says that there is one user.
     """
@@ -119,8 +125,37 @@ class CachedToolset(WrapperToolset[AgentDepsT]):
         raise CannotPrefetch("no CachedToolset of this agent offers that tool")
 
 
+def report_drift(prefix: PrefixStabilityManager | None = None) -> AbstractCapability[Any]:
+    """A capability that warns when the system prompt or the tools change between model requests.
+
+    Put it after any capability that changes them. Pass a `prefix` to read the counts from it.
+    """
+    return _DriftCapability(Reporter(prefix))
+
+
+@dataclasses.dataclass
+class _DriftCapability(AbstractCapability[Any]):
+    reporter: Reporter
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self.reporter.check(partial(_prefix_of, request_context))
+        return request_context
+
+
+def _prefix_of(request: ModelRequestContext) -> tuple[list[str], list[Any]]:
+    """What is added later in the history, such as a tool that was loaded, is not in the prefix."""
+    sent = request.model_request_parameters
+    system = [p.content for p in request.messages[0].parts if isinstance(p, SystemPromptPart)]
+    for part in sent.instruction_parts or ():
+        if sent.instruction_visibility_of(part) == "prefix":
+            system.append(part.content)
+    return system, [*sent.declared_tool_defs.values(), *sent.native_tools]
+
+
 def _spread(arguments: dict[str, Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
-    """The model knows a function's only parameter by its fields, if it has any. So do tags."""
+    """Add the fields of a function's only parameter, since the model and tags use their names."""
     names = tool.tool_def.parameters_json_schema.get("properties") or {}
     if len(arguments) != 1 or arguments.keys() <= names.keys():
         return arguments
@@ -129,7 +164,7 @@ def _spread(arguments: dict[str, Any], tool: ToolsetTool[Any]) -> dict[str, Any]
 
 
 def _apart(manager: Any) -> ToolManager[Any]:
-    """A copy whose calls count towards none of the run's limits."""
+    """A copy of a tool manager, whose calls count towards none of the run's limits."""
     ctx = dataclasses.replace(manager.ctx, usage=RunUsage())
     copy: ToolManager[Any] = dataclasses.replace(
         manager, ctx=ctx, failed_tools=set(), succeeded_tools=set(), availability_refused=set()
@@ -150,6 +185,7 @@ class _Step(NamedTuple):
 
 
 def _path(toolset: AbstractToolset[Any] | None, name: str, tool: Any) -> Iterator[_Step]:
+    """Each toolset that a call passes, from this one down to the one that owns the tool."""
     while toolset is not None:
         yield _Step(toolset, name, tool)
         if isinstance(toolset, PrefixedToolset):
@@ -158,7 +194,7 @@ def _path(toolset: AbstractToolset[Any] | None, name: str, tool: Any) -> Iterato
             name = toolset.name_map.get(name, name)
         if isinstance(toolset, WrapperToolset):
             toolset = toolset.wrapped
-        elif (made := getattr(toolset, "_toolset", None)) is not None:  # By a function, per run.
+        elif (made := getattr(toolset, "_toolset", None)) is not None:  # A function made it.
             toolset = made
         else:  # A combined toolset's tool says which of its members it is from.
             toolset, tool = (
