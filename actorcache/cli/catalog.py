@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from actorcache.cli import options
 from actorcache.cli.terminal import fail, say
 
 
@@ -19,26 +18,15 @@ def catalog(
     canonical: Annotated[bool, typer.Option("--canonical", help="Sort tools and keys.")] = False,
 ) -> None:
     """Print a server's tool block, ready to send, and its fingerprint."""
-    from actorcache.cli.running import run
-    from actorcache.mcp.stdio.child import GRACE
-    from actorcache.mcp.stdio.client import connect
+    from actorcache.cli.running import consult
     from actorcache.prompt import PrefixFingerprint, encode_tools
 
     settings: dict[str, Any] = {"provider": provider, "mode": mode, "ttl": ttl}
-    try:
+    try:  # A wrong option is reported before any server starts.
         encode_tools([], **settings)
     except ValueError as error:
         fail(str(error))
-    tools: list[dict[str, Any]] = []
-
-    async def main() -> None:
-        async with connect(child.stdout.fileno(), child.stdin.fileno()) as client:
-            tools.extend(await client.tools())
-
-    with options.start(context.obj) as child:
-        run(main, "asyncio")
-        child.stdin.close()
-        child.end(GRACE)
+    tools = consult(context.obj, lambda client, _: client.tools())
     try:
         wire, warnings = encode_tools(tools, canonical=canonical, **settings)
     except (TypeError, ValueError) as error:

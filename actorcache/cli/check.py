@@ -9,6 +9,7 @@ from actorcache.cli.terminal import fail, printable, say
 
 if TYPE_CHECKING:
     from actorcache.config import Config, WriteConfig
+    from actorcache.mcp.stdio.client import Client
     from actorcache.rules.rule import Rule
 
 _NEVER = {
@@ -31,47 +32,42 @@ def check(
     if file is None and not context.obj:
         fail("give a config's FILE, a server's command after '--', or both")
     config = options.load(file, cache, read_only, ttl, None, auto)
-    mismatches = _with_server(config, context.obj, auto) if context.obj else _alone(config)
+    mismatches = []
+    if context.obj:
+        mismatches = _show_server(config, context.obj, auto)
+    else:
+        _show_config(config)
     for warning in *_warnings(config), *mismatches:
         say(f"warning: {warning}")
     if mismatches:
         raise SystemExit(1)
 
 
-def _with_server(config: "Config", command: list[str], auto: bool) -> list[str]:
-    """Show the rule of each tool that the server has. Returns what does not fit those."""
-    from actorcache.cli.running import run
+def _show_server(config: "Config", command: list[str], auto: bool) -> list[str]:
+    """Show the rule of each tool that the server has. Returns where the config does not fit."""
+    from actorcache.cli.running import consult
     from actorcache.mcp import mismatches
     from actorcache.mcp.catalog import Catalog
-    from actorcache.mcp.stdio.child import GRACE
-    from actorcache.mcp.stdio.client import connect
     from actorcache.mcp.upstream import one_server
     from actorcache.profiles import profile_for
     from actorcache.rules.rulebook import Rules
 
-    catalog, schemas, rules = Catalog(), dict[str, Any](), Rules(config)
-
-    async def main() -> None:
-        nonlocal rules
-        async with connect(child.stdout.fileno(), child.stdin.fileno()) as client:
-            tools = [tool for tool in await client.tools() if isinstance(tool, dict)]
-            profile = profile_for(client.server_name, child.process.pid, command)
-        catalog.learn(tools)
-        schemas.update((str(tool.get("name")), tool.get("inputSchema")) for tool in tools)
-        rules = Rules(one_server(config), profile if config.profiles else None, auto)
+    async def ask(client: "Client", pid: int) -> tuple[list[dict[str, Any]], Rules]:
+        tools = [tool for tool in await client.tools() if isinstance(tool, dict)]
+        profile = profile_for(client.server_name, pid, command) if config.profiles else None
+        rules = Rules(one_server(config), profile, auto)
         print(printable(f"server: {client.server_name}; profile: {rules.profile_name or 'none'}"))
+        return tools, rules
 
-    with options.start(command) as child:
-        run(main, "asyncio")
-        child.stdin.close()
-        child.end(GRACE)
-    hints = {name: tool.read_only for name, tool in catalog.current.items()}
-    for name, hint in hints.items():
-        _show(name, _lines(rules[name, hint]))
+    (tools, rules), catalog = consult(command, ask), Catalog()
+    catalog.learn(tools)
+    for name, hint in (hints := catalog.hints()).items():
+        _show(name, *_lines(rules[name, hint]))
+    schemas = {str(tool.get("name")): tool.get("inputSchema") for tool in tools}
     return [*mismatches.in_names(rules, hints), *mismatches.in_arguments(rules, schemas)]
 
 
-def _alone(config: "Config") -> list[str]:
+def _show_config(config: "Config") -> None:
     from actorcache.config.templates import is_glob
     from actorcache.rules.rule import Rule
     from actorcache.rules.rulebook import Rules
@@ -80,23 +76,22 @@ def _alone(config: "Config") -> list[str]:
         rule = (
             Rule(read.name, config, read, None) if is_glob(read.name) else Rules(config)[read.name]
         )
-        _show(read.name, _lines(rule))
+        _show(read.name, *_lines(rule))
     for write in config.writing_tools:
-        _show(write.name, iter([f"write; drops {_dropped(write)}"]))
+        _show(write.name, f"write; drops {_dropped(write)}")
     marked = f"cached for {_seconds(config.ttl)}" if config.read_only else "not cached"
-    _show("other tools marked read-only", iter([marked]))
+    _show("other tools marked read-only", marked)
     unlisted = {
         "flush": "drops everything",
         "ignore": "drops nothing",
         None: "drops everything in a proxy or middleware, and nothing elsewhere",
     }[config.unlisted_tools]
-    _show("all other tools", iter([f"not cached; each call {unlisted}"]))
-    return []
+    _show("all other tools", f"not cached; each call {unlisted}")
 
 
-def _show(name: str, lines: Iterator[str]) -> None:
-    print(printable(f"{name}: {next(lines)}"))
-    for line in lines:
+def _show(name: str, summary: str, *details: str) -> None:
+    print(printable(f"{name}: {summary}"))
+    for line in details:
         print(f"  {printable(line)}")
 
 

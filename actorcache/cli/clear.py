@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     Work = Callable[[Backend], Awaitable[int]]
 
-PATIENCE = 30
+ERASE_PATIENCE = 30  # Seconds for a proxy to erase, which takes longer than to clear.
 
 
 def clear(
@@ -60,7 +60,7 @@ def erase(
 
     try:
         person = Person(user, tenant)
-        f"{user}{tenant}".encode()
+        f"{user}{tenant}".encode()  # A name that is not UTF-8 could not be sent to a proxy.
     except ValueError as error:
         fail(f"--user and --tenant: {error}")
     request = Request(VERSION, "erase", user=user, tenant=tenant)
@@ -69,9 +69,9 @@ def erase(
 
 
 def _everywhere(storage: str | None, work: "Work", request: "Request") -> bool:
-    """In the storage that is named, or else in that of --auto and in each running proxy.
+    """Do `work` in the storage that is named, and return whether there was any place to do it.
 
-    Returns whether there was any such place.
+    With no name, it is done in the storage of --auto, and each running proxy gets `request`.
     """
     from actorcache.config import Config, ConfigError
     from actorcache.storage.usage import default_storage
@@ -112,12 +112,12 @@ def _in_storage(location: str, work: "Work", verb: str) -> str:
 
 
 def _in_proxies(request: "Request") -> bool:
-    """Returns whether any is running."""
+    """Send a request to each running proxy, and return whether there was any."""
     import anyio
 
     from actorcache.control import client
 
-    patience = client.PATIENCE if request.command == "clear" else PATIENCE
+    patience = client.PATIENCE if request.command == "clear" else ERASE_PATIENCE
     replies = anyio.run(client.ask_all, running(), request, patience)
     for pid, reply in replies:
         if reply.error:

@@ -4,10 +4,11 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import anyio
 
-from actorcache.cli.remote import checked
+from actorcache.cli.remote import check_url
 from actorcache.cli.running import Reload, run
 from actorcache.cli.terminal import fail, say
 from actorcache.control.server import offered
@@ -25,7 +26,9 @@ def over_http(
             from actorcache.mcp.http.serve import BACKLOG, serve
     except MissingExtra as error:
         fail(str(error))
-    path, (upstream, reload), stop = checked(url), make_upstream(), anyio.Event()
+    check_url(url)
+    upstream, reload = make_upstream()
+    path, stop = urlsplit(url).path or "/", anyio.Event()
     listener = _bind(listen, BACKLOG)
     host, port = listener.getsockname()[:2]
     _allow_many_connections()

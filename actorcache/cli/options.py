@@ -62,11 +62,11 @@ def start(command: list[str]) -> Child:
 
 
 def load(file: Path | None, *flags: Any) -> "Config":
-    """`settings`, for a command that ends if they are wrong."""
+    """The config that `_config` makes of a file and flags. If it is wrong, the command ends."""
     from actorcache.config import ConfigError
 
     try:
-        return settings(file, *flags)
+        return _config(file, *flags)
     except ConfigError as error:
         fail(str(error))
 
@@ -79,7 +79,7 @@ def reloader(upstream: "Upstream", file: Path, *flags: Any) -> Callable[[], Awai
 
     async def reload() -> None:
         try:
-            await reconfigure(upstream.engine, one_server(settings(file, *flags)))
+            await reconfigure(upstream.engine, one_server(_config(file, *flags)))
         except ConfigError as error:
             say(f"warning: the old config stays: {error}")
         else:
@@ -88,7 +88,7 @@ def reloader(upstream: "Upstream", file: Path, *flags: Any) -> Callable[[], Awai
     return reload
 
 
-def settings(
+def _config(
     file: Path | None,
     cache: list[str] | None = None,
     read_only: bool = False,
@@ -96,7 +96,7 @@ def settings(
     storage: str | None = None,
     auto: bool = False,
 ) -> "Config":
-    """The config file, under the flags. Raises ConfigError."""
+    """The file's config, with what the flags override. Raises ConfigError."""
     from actorcache.config import Config
     from actorcache.storage.usage import default_storage
 

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -45,11 +45,8 @@ def proxy(
 ) -> None:
     """Stand in front of an MCP server, and answer repeated reads."""
 
-    def make_upstream() -> "tuple[Upstream, Reload]":
-        flags = cache, read_only, ttl, storage, auto
-        server, reloads = url or context.obj, config is not None
-        if url is not None and listen is None:  # Both spellings have one sign-in, too.
-            server = url.rstrip("/")
+    def cache_for(server: list[str] | str) -> "tuple[Upstream, Reload]":
+        flags, reloads = (cache, read_only, ttl, storage, auto), config is not None
         upstream = options.upstream(options.load(config, *flags), server, observe, auto, reloads)
         return upstream, None if config is None else options.reloader(upstream, config, *flags)
 
@@ -58,32 +55,25 @@ def proxy(
     if url is None and listen is None:
         if find_in is not None:  # A launcher such as npx needs its neighbours too.
             os.environ["PATH"] = os.pathsep.join([*filter(None, os.get_exec_path()), find_in])
-        _over_stdio(context.obj, make_upstream, loop)
+        with options.start(context.obj) as child:  # The server starts while we import the rest.
+            from actorcache.cli.running import converse
+            from actorcache.mcp.stdio.proxy import relay
+
+            upstream, reload = cache_for(context.obj)
+            converse(upstream, context.obj, partial(relay, upstream, child), loop, reload)
     elif url is None or context.obj:
         fail("give either '-- COMMAND' or --url URL; only --url can have --listen")
     elif listen is None:
         connection = remote.connect(url, header, header_env, client_id, callback_port)
-        remote.over_bridge(url, connection, make_upstream, loop)
+        from actorcache.cli.running import converse
+        from actorcache.mcp.bridge.bridge import bridge
+        from actorcache.mcp.bridge.tokens import server_name
+
+        upstream, reload = cache_for(server_name(url))
+        converse(upstream, url, partial(bridge, upstream, connection), loop, reload)
     elif auto:
         fail("--auto follows one conversation, so it can't serve --listen; use --read-only")
     else:
         from actorcache.cli.listen import over_http
 
-        over_http(url, listen, make_upstream, loop)
-
-
-def _over_stdio(
-    command: list[str], make_upstream: "Callable[[], tuple[Upstream, Reload]]", loop: str
-) -> None:
-    # The server starts while we import the rest.
-    with options.start(command) as child:
-        from actorcache.cli.running import run, serving
-        from actorcache.mcp.stdio.proxy import relay
-
-        upstream, reload = make_upstream()
-
-        async def main() -> None:
-            async with serving(upstream, command):
-                await relay(upstream, child)
-
-        run(main, loop, reload=reload)
+        over_http(url, listen, partial(cache_for, url), loop)

@@ -1,8 +1,7 @@
-"""`actorcache proxy --url URL` with no `--listen`, and the commands that sign in and out."""
+"""How the commands reach a server by its URL, and the two that sign in and out."""
 
 import os
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
@@ -12,9 +11,7 @@ from actorcache.cli.terminal import fail, say
 from actorcache.extras import MissingExtra, needs
 
 if TYPE_CHECKING:
-    from actorcache.cli.running import Reload
     from actorcache.mcp.bridge.connection import Connection
-    from actorcache.mcp.upstream import Upstream
 
 Url = Annotated[str, typer.Argument(metavar="URL")]
 Headers = Annotated[
@@ -56,8 +53,8 @@ def needs_http() -> None:
         fail(str(error))
 
 
-def checked(url: str) -> str:
-    """The path of a server's URL. No error quotes the URL, since it may hold a key."""
+def check_url(url: str) -> None:
+    """End the command unless this is a server's URL. No error quotes it: it may hold a key."""
     needs_http()
     import httpx2
 
@@ -70,7 +67,6 @@ def checked(url: str) -> str:
         fail(f"--url is not a server's URL: {error}")
     if parts.username is not None:
         fail("--url must not hold a user or a password; send an Authorization header instead")
-    return parts.path or "/"
 
 
 def connect(
@@ -80,7 +76,7 @@ def connect(
     client_id: str | None = None,
     port: int = 0,
 ) -> "Connection":
-    checked(url)
+    check_url(url)
     from actorcache.mcp.bridge.connection import Connection
     from actorcache.mcp.bridge.tokens import Registered
 
@@ -116,24 +112,6 @@ def _headers(headers: list[str], variables: list[str]) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in pairs}
 
 
-def over_bridge(
-    url: str,
-    connection: "Connection",
-    make_upstream: "Callable[[], tuple[Upstream, Reload]]",
-    loop: str,
-) -> None:
-    from actorcache.cli.running import run, serving
-    from actorcache.mcp.bridge.bridge import bridge
-
-    upstream, reload = make_upstream()
-
-    async def main() -> None:
-        async with serving(upstream, url):
-            await bridge(upstream, connection)
-
-    run(main, loop, reload=reload)
-
-
 def sign_in(url: Url, client_id: ClientId = None, callback_port: CallbackPort = 0) -> None:
     """Sign in to a remote server now, so that no client has to wait for that."""
     import anyio
@@ -150,7 +128,7 @@ def sign_in(url: Url, client_id: ClientId = None, callback_port: CallbackPort = 
             try:
                 async with connection.open("POST", ACCEPT, ping, may_ask=True) as answer:
                     is_refused = answer.status_code in (401, 403) or answer.is_server_error
-                    why = f"the server answers HTTP {answer.status_code}" * is_refused
+                    why = f"the server answers HTTP {answer.status_code}" if is_refused else ""
             except (SignInError, httpx2.HTTPError) as error:
                 why = str(error) or type(error).__name__
         return why
@@ -166,7 +144,7 @@ def sign_out(url: Url) -> None:
     import anyio
 
     from actorcache.config import Config
-    from actorcache.mcp.bridge.tokens import TokenFile
+    from actorcache.mcp.bridge.tokens import TokenFile, server_name
     from actorcache.rules.selection import select
     from actorcache.storage import clearing
     from actorcache.storage.backend import backend_for, describe
@@ -181,7 +159,7 @@ def sign_out(url: Url) -> None:
         fail(f"can't remove {error.filename}: {error.strerror}", 1)
     print("signed out")
     if (storage := default_storage()).exists():
-        realm = Place.of_url(url.rstrip("/")).realm(Config())
+        realm = Place.of_url(server_name(url)).realm(Config())
         try:
             anyio.run(clearing.clear, backend_for(str(storage)), select(), realm)
         except Exception as error:

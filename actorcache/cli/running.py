@@ -1,33 +1,59 @@
-"""Run a command's main task on the chosen loop."""
+"""Run a command's main task on the chosen loop. This is imported only once a command runs."""
 
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias, TypeVar
 
 import anyio
 
+from actorcache.cli import options
 from actorcache.cli.terminal import fail, say
 from actorcache.control import totals
 from actorcache.control.server import label, offered
-from actorcache.mcp.stdio.client import RequestFailed
+from actorcache.mcp.stdio.child import GRACE
+from actorcache.mcp.stdio.client import Client, RequestFailed, connect
 from actorcache.mcp.stdio.proxy import ServerEnded
 from actorcache.mcp.upstream import Upstream
 
 Reload: TypeAlias = Callable[[], Awaitable[None]] | None
+T = TypeVar("T")
 
 
-@asynccontextmanager
-async def serving(upstream: Upstream, server: list[str] | str) -> AsyncIterator[None]:
-    """Run the cache of one conversation, keep its totals, and let the commands reach it."""
+def converse(
+    upstream: Upstream,
+    server: list[str] | str,
+    carry: Callable[[], Awaitable[None]],
+    loop: str,
+    reload: Reload,
+) -> None:
+    """While `carry` runs a conversation, keep its cache's totals and let the commands reach it."""
     engine = upstream.engine
-    async with (
-        engine.running(),
-        totals.kept(engine, upstream.usage, lambda: upstream.named(label(server))),
-        offered(engine, server, say),
-    ):
-        yield
+
+    async def main() -> None:
+        async with (
+            engine.running(),
+            totals.kept(engine, upstream.usage, lambda: upstream.named(label(server))),
+            offered(engine, server, say),
+        ):
+            await carry()
+
+    run(main, loop, reload=reload)
+
+
+def consult(command: list[str], ask: Callable[[Client, int], Awaitable[T]]) -> T:
+    """Start a server, call `ask` with a client and the server's pid, and stop the server."""
+    answers: list[T] = []
+
+    async def main() -> None:
+        async with connect(child.stdout.fileno(), child.stdin.fileno()) as client:
+            answers.append(await ask(client, child.process.pid))
+
+    with options.start(command) as child:
+        run(main, "asyncio")
+        child.stdin.close()
+        child.end(GRACE)
+    return answers[0]
 
 
 def run(

@@ -96,8 +96,9 @@ class Screen:
                 yield Text(_UNEARNED, "dim")
         replies = [*(proxy.reply for proxy in self._proxies), *self._totals]
         met = {reason for reply in replies for reason in reply.stats.get("bypass_reasons", ())}
-        for number, reason in enumerate(sorted(met & _NEXT_STEPS.keys())):
-            yield Text("\n" * (not number) + f"{reason}: {_NEXT_STEPS[reason]}", "dim")
+        if reasons := sorted(met & _NEXT_STEPS.keys()):
+            yield Text()
+            yield from (Text(f"{reason}: {_NEXT_STEPS[reason]}", "dim") for reason in reasons)
 
 
 def _profile(reply: "Reply") -> str:

@@ -60,7 +60,9 @@ def unwrap(file: File = None, names: Names = None, dry_run: DryRun = False) -> N
             return "not wrapped"
         return entries.unwrap(document, address)
 
-    _list() if file is None else _change(file, names or [], change, dry_run)
+    if file is None:
+        return _list()
+    _change(file, names or [], change, dry_run)
 
 
 def _change(
@@ -69,6 +71,7 @@ def _change(
     change: "Callable[[Document, Address], list[Edit] | str]",
     dry_run: bool,
 ) -> None:
+    """`change` gives the edits for one server's entry, or says why it has none."""
     from actorcache import files
     from actorcache.clients import entries, places
     from actorcache.config.errors import suggest
@@ -113,7 +116,7 @@ def _change(
 
 
 def _line(words: list[str]) -> str:
-    """A URL may hold a password, and its query a key."""
+    """A command line to show, in which each URL lacks its password and its query."""
     return shlex.join(re.sub(r"(://)(?:[^/]*@)?([^?]*).*", r"\1\2", word) for word in words)
 
 
@@ -134,8 +137,9 @@ def _list() -> None:
     from actorcache.clients import entries, places
 
     def described(name: str, entry: dict[str, Any]) -> str:
-        kind = "wrapped" if entries.is_wrapped(entry) else "remote" * entries.is_remote(entry)
-        return f"{name} ({kind})" if kind else name
+        if entries.is_wrapped(entry):
+            return f"{name} (wrapped)"
+        return f"{name} (remote)" if entries.is_remote(entry) else name
 
     for client, file in (found := places.configs()):
         try:
