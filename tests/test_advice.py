@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import psutil
 import pytest
 from pydantic import BaseModel
 from typer.testing import CliRunner
@@ -184,6 +185,13 @@ def test_the_log_is_bounded(shop, monkeypatch, capsys):
     trade(shop)
     assert 1500 < shop.log.stat().st_size <= 2000
     assert capsys.readouterr().err.count("no more calls") == 1
+
+
+def test_a_log_whose_salt_cannot_be_read_is_named_and_closed_again(tmp_path):
+    (tmp_path / "calls.log.salt").mkdir()
+    with pytest.raises(observations.LogError, match=r"calls\.log\.salt"):
+        observations.Recorder(log := tmp_path / "calls.log")
+    assert str(log) not in [file.path for file in psutil.Process().open_files()]
 
 
 def test_a_foreign_newer_or_damaged_log_is_named_and_left_alone(shop, tmp_path):

@@ -78,6 +78,12 @@ def advise(
         advice.reads.append(item := _read_item(read))
         _add_files(item, read, files[read.name])
     advice.notes += _add_prefetch(advice, reads, writes, prefetch)
+    _add_writes(advice, reads, writes)
+    return advice
+
+
+def _add_writes(advice: Advice, reads: list[Read], writes: list[Write]) -> None:
+    """Add a rule for each write, and give the reads the tags that those rules invalidate."""
     items = {r: item for r, item in zip(reads, advice.reads, strict=True) if item.is_stored}
     links = {read: links_of(read, writes) for read in items}
     gauges = sum(read.is_bare and any(r.changed for r in read.repeats) for read in reads)
@@ -89,13 +95,11 @@ def advise(
         whole = {read: why[write] for read, why in dropped.items() if write in why}
         own = [link for read in items for link in links[read] if link.write is write]
         own = [link for link in own if link.read not in whole]
-        advice.writes.append(item := _write_item(write, own, whole, len(items)))
+        advice.writes.append(_write_item(write, own, whole, len(items)))
         for link in own:
-            tags = (
-                items[link.read].rule.setdefault("tags", []) if "invalidates" in item.rule else None
-            )
-            if tags is not None and link.tag(link.argument) not in tags:
-                tags.append(link.tag(link.argument))
+            tags = items[link.read].rule.setdefault("tags", [])
+            if (tag := link.tag(link.argument)) not in tags:
+                tags.append(tag)
     for glob, group in kin([write for write in writes if _is_plain(write.name)]):
         touched = {read for read in items for write in group if write in dropped[read]}
         touched |= {read for read in items if any(link.write in group for link in links[read])}
@@ -104,7 +108,6 @@ def advise(
             reason = "Any write of this kind that the log lacks spares what none was seen to touch."
             rule = {"name": glob, "invalidates": [f"tool:{read.name}" for read in gone]}
             advice.writes.append(Item(rule, [reason]))
-    return advice
 
 
 def _is_plain(name: str) -> bool:
@@ -112,13 +115,14 @@ def _is_plain(name: str) -> bool:
 
 
 def _at_stake(read: Read) -> float:
+    """The seconds that a cache could have saved of this tool's calls."""
     return sum(repeat.second.seconds for repeat in read.repeats if not repeat.changed)
 
 
 def _read_item(read: Read) -> Item:
     rule: dict[str, Any] = {"name": read.name}
     calls, repeats = len(read.calls), len(read.repeats)
-    if read.calls and read.calls[-1].volatile:
+    if read.is_volatile:
         reason = "Never stored: the server's profile knows no way to see it change."
         return Item(rule | {"ttl_seconds": 0}, [reason])
     if not repeats:
@@ -152,7 +156,7 @@ def _read_item(read: Read) -> Item:
 
 
 def _add_files(item: Item, read: Read, files: Files) -> None:
-    if read.calls and read.calls[-1].volatile:
+    if read.is_volatile:
         return
     if files.explained:
         item.reasons.append(f"Answers that changed together with their files: {files.explained}.")
@@ -173,12 +177,12 @@ def _add_prefetch(
 ) -> list[str]:
     """Add the prefetch rules if they are wanted. Returns what to say of them either way."""
     items = {item.rule["name"]: item for item in advice.reads}
-    # A read that was asked again only to see a write's effect, if at all, is stored for a prefetch.
+    # These were never repeated, or only to see a write's effect. A prefetch may still pay for them.
     untried = {
         read.name
         for read in reads
         if read.calls
-        and not read.calls[-1].volatile
+        and not read.is_volatile
         and all(r.changed and any(write.concerns(r) for write in writes) for r in read.repeats)
     }
     stored = {name for name, item in items.items() if item.is_stored}

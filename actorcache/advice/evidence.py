@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from actorcache.advice.observations import Observation
 
-ENOUGH = 3  # Observations that make a pattern.
-PLENTY = 10  # Those that also rule out an effect which comes only now and then.
+ENOUGH = 3  # So many observations make a pattern.
+PLENTY = 10  # So many also rule out an effect that comes only now and then.
 
 
 class Spans:
@@ -28,6 +28,8 @@ class Spans:
 
 
 class Repeat(NamedTuple):
+    """A read, and the next equal one."""
+
     first: Observation
     second: Observation
 
@@ -70,6 +72,10 @@ class Read:
                     for value in call.arguments[path]
                 }
         return read
+
+    @property
+    def is_volatile(self) -> bool:
+        return bool(self.calls) and self.calls[-1].volatile
 
     @cached_property
     def is_bare(self) -> bool:

@@ -9,7 +9,7 @@ from actorcache.advice.observations import Observation
 
 
 class Files(NamedTuple):
-    checked: list[str]  # Each `depends_on`, or the profile's check, whose state every answer has.
+    checked: list[str]  # The keys of `Observation.states` that every answer has.
     unchecked: list[str]  # Arguments that look like paths, in a log that has no states.
     explained: int  # How often an answer changed together with its files.
 

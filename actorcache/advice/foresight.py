@@ -12,7 +12,7 @@ from actorcache.config import Config
 LOOK_BACK = 20  # The earlier reads of a caller in which a read's arguments are looked for.
 CANDIDATES = 100
 LEAST_USED = 1 / 3  # Of the reads that a rule adds, the share that must turn into hits.
-MOST_READS = 1.45  # The upstream's reads with all rules, over those with no cache.
+MOST_READS = 1.45  # With all rules, the upstream may get this many times the reads of no cache.
 _DEFAULTS = Config()
 
 Key: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]  # A tool, and its arguments' digests.
@@ -75,7 +75,7 @@ def learn(
 
 def _typed(call: Observation, field: str, digest: str) -> str:
     """42 and "42" have one digest, but a prefetch of the one does not answer the other."""
-    return digest + "#" * (field in call.typed)
+    return f"{digest}#" if field in call.typed else digest
 
 
 def _key(call: Observation) -> Key | None:
@@ -108,6 +108,7 @@ def _candidates(
 
 
 def _explain(key: Key, cause: _Step) -> Iterator[Guess]:
+    """The rules by which an earlier read would have led to this one."""
     tool, arguments = key
     choices = [
         [(name, field) for field, values in cause.known.items() if value in values]

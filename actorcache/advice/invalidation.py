@@ -16,11 +16,12 @@ class Link(NamedTuple):
     path: str
     read: Read
     argument: str
-    shared: int
+    shared: int  # How many values the two have had in common.
 
     @property
     def names_agree(self) -> bool:
-        ours, theirs = (re.sub(r"[_-]|s$", "", p.lower().rpartition(".")[2]) for p in self[1::2])
+        names = (path.lower().rpartition(".")[2] for path in (self.path, self.argument))
+        ours, theirs = (re.sub(r"[_-]|s$", "", name) for name in names)
         return ours.endswith(theirs) or theirs.endswith(ours)
 
     @property
@@ -32,8 +33,10 @@ class Link(NamedTuple):
         return self.write.named(self.path, repeat.first.arguments[self.argument], repeat)
 
     def tag(self, path: str) -> str:
-        files = all(value.startswith("/") for value in self.read.values[self.argument])
-        return f"{self.argument.replace('.', '_')}:{{{path}{'|path' * files}}}"
+        """This link's tag, filled from `path`: the write's field, or the read's argument."""
+        names_files = all(value.startswith("/") for value in self.read.values[self.argument])
+        hole = f"{path}|path" if names_files else path
+        return f"{self.argument.replace('.', '_')}:{{{hole}}}"
 
 
 def links_of(read: Read, writes: list[Write]) -> list[Link]:
@@ -74,11 +77,15 @@ def links_of(read: Read, writes: list[Write]) -> list[Link]:
 
 
 def count(link: Link, *, changed: bool) -> int:
+    """How often the write named a read, whose next answer then had `changed`, or had not."""
     return sum(repeat.changed == changed and link.touches(repeat) for repeat in link.read.repeats)
 
 
 def _repeats_an_argument(link: Link, links: list[Link]) -> bool:
-    """Such a tag adds nothing, and costs its whole family whenever the write fails."""
+    """Whether a field of the write's result only repeats an argument that is linked already.
+
+    Its tag would add nothing, and would drop its whole family whenever the write fails.
+    """
     same = link.write, link.argument
     paths = [o.path for o in links if (o.write, o.argument) == same and not is_result(o.path)]
     return is_result(link.path) and all(
@@ -102,7 +109,8 @@ def whole_drops(
     ]
     # With no id to go by, nothing says which of several writes it was, so each is blamed.
     for group in sorted(suspects, key=len):
-        blamed |= set() if links and group & blamed else group
+        if not (links and group & blamed):
+            blamed |= group
     for write in writes:
         if write in blamed:
             yield write, "an answer changed across this write, and no tag explains it"

@@ -32,6 +32,7 @@ MAX_DEPTH = 3
 MAX_FIELDS = 64
 MAX_VALUES = 32  # Of one field.
 _START = b'{"actorcache_observation":'
+_FORMAT = re.compile(re.escape(_START) + rb"(\d{1,9}),")
 # A key that does not look like a field's name is data, such as an id, and is left out.
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z_-]{0,39}\d?")
 
@@ -53,9 +54,9 @@ class Observation(Struct, kw_only=True):
     answer: str
     arguments: Fields
     result: Fields
-    # Earlier releases wrote none of these.
+    # Earlier releases wrote none of the fields below.
     run: str = ""  # It differs after each start of a proxy.
-    states: dict[str, str] | None = None  # By a `depends_on` that fits it, or `PROFILE`.
+    states: dict[str, str] | None = None  # Of its files, by a fitting `depends_on` or `PROFILE`.
     caller: str = ""
     whole: list[str] = []  # What `{result}` stands for.
     typed: list[str] = []  # The fields whose values are not text; a result's start with `result`.
@@ -76,13 +77,15 @@ class Recorder:
 
     def __init__(self, path: Path, wall_clock: Callable[[], float] = time.time) -> None:
         self.clock, self._run = wall_clock, os.urandom(4).hex()
+        self._fd: int | None = None
         try:
-            self._fd: int | None = os.open(path, _APPEND, 0o600)
+            self._fd = os.open(path, _APPEND, 0o600)
             if not _START.startswith(os.read(self._fd, len(_START))):
                 self.close()
                 raise LogError(f"{path} is not a log of observations; name a new file")
             self._salt = _salt(path.with_name(f"{path.name}.salt"))
         except OSError as error:
+            self.close()
             raise LogError(f"can't write {error.filename or path}: {error.strerror}") from None
 
     def close(self) -> None:
@@ -133,9 +136,10 @@ class Recorder:
         profile: Profile | None = None,
         variant: bytes = b"",
     ) -> None:
-        """`result` is None for an error. `variant` is what else the answer depends on.
+        """Append a call that has just ended. If that fails, this warns and does not raise.
 
-        Nothing here fails a call."""
+        `result` is None for an error. `variant` is what else the answer depends on.
+        """
         if self._fd is None:
             return
         try:
@@ -188,7 +192,7 @@ class Recorder:
         else:
             for path, leaf in islice(_leaves(arguments, ()), MAX_FIELDS):
                 if paths_among({path: leaf}):
-                    template = f"{{{path}}}{'/**' * os.path.isdir(leaf)}"
+                    template = f"{{{path}}}/**" if os.path.isdir(leaf) else f"{{{path}}}"
                     locators[template] = locator([template])
         states = {}
         for name, locate in locators.items():
@@ -249,11 +253,9 @@ def read(path: Path) -> tuple[list[Observation], int]:
                 line = line.removeprefix(b"\xef\xbb\xbf")
                 if number == 1 and not line.startswith(_START):
                     raise LogError(f"{path} is not a log of `actorcache proxy --observe`")
-                if (version := re.match(rb"%b(\d{1,9})," % re.escape(_START), line)) and int(
-                    version[1]
-                ) != VERSION:
+                if (found := _FORMAT.match(line)) and (version := int(found[1])) != VERSION:
                     raise LogError(
-                        f"{path}:{number}: format {int(version[1])}; this release reads {VERSION}"
+                        f"{path}:{number}: format {version}; this release reads {VERSION}"
                     )
                 try:
                     observations.append(decode(line))

@@ -25,7 +25,7 @@ class Edit(NamedTuple):
     text: bytes
 
 
-class Place(NamedTuple):
+class _Mention(NamedTuple):
     """One mention of a key, and the pair or TOML table that it is a part of."""
 
     key: Node
@@ -37,7 +37,7 @@ class Document:
     def __init__(self, source: bytes, is_toml: bool) -> None:
         """Raises ValueError, with the line, if it can't be read."""
         self.source, self.is_toml = source, is_toml
-        self._places: dict[Address, list[Place]] = defaultdict(list)
+        self._mentions: dict[Address, list[_Mention]] = defaultdict(list)
         grammar = tree_sitter_toml if is_toml else tree_sitter_json
         parser = Parser(Language(grammar.language()))
         text = source.decode("utf-8-sig")
@@ -65,12 +65,12 @@ class Document:
         return Edit((value := self._value(address)).start_byte, value.end_byte, text)
 
     def rename(self, address: Address, name: str) -> list[Edit]:
-        keys = [place.key for place in self._places[address]]
+        keys = [mention.key for mention in self._mentions[address]]
         return [Edit(key.start_byte, key.end_byte, self._spelt(key, name)) for key in keys]
 
     def add_before(self, address: Address, pairs: dict[str, bytes]) -> Edit:
         """New pairs, laid out like the one that they come before."""
-        key, pair, value = self._places[address][-1]
+        key, pair, value = self._mentions[address][-1]
         assert value is not None
         source, start = self.source, pair.start_byte
         line = re.search(rb"(\r?\n|\A)([ \t]*)\Z", source[max(0, start - 200) : start])
@@ -85,7 +85,7 @@ class Document:
 
     def remove(self, address: Address) -> Edit:
         """The reverse of `add_before`."""
-        pair, end = self._places[address][-1].whole, self._value(address).end_byte
+        pair, end = self._mentions[address][-1].whole, self._value(address).end_byte
         after = re.compile(rb"\s*,?\s*").match(self.source, end)
         assert after is not None
         if b"," in after[0] or self.source[after.end() : after.end() + 1] != b"}":
@@ -95,15 +95,15 @@ class Document:
     def comment_out(self, address: Address, mark: bytes) -> list[Edit]:
         """Put a mark before each line of a TOML pair or table."""
         starts = set()
-        for place in self._places[address]:
-            last = [n for n in place.whole.named_children if n.type != "comment"][-1]
-            start = self.source.rfind(b"\n", 0, place.whole.start_byte) + 1
+        for _, whole, _ in self._mentions[address]:
+            last = [n for n in whole.named_children if n.type != "comment"][-1]
+            start = self.source.rfind(b"\n", 0, whole.start_byte) + 1
             breaks = re.compile(rb"\n(?!\Z)").finditer(self.source, start, last.end_byte)
             starts |= {start, *(found.end() for found in breaks)}
         return [Edit(start, start, mark) for start in starts]
 
     def is_inline(self, address: Address) -> bool:
-        holder = self._places[address][-1].whole.parent
+        holder = self._mentions[address][-1].whole.parent
         return holder is not None and holder.type == "inline_table"
 
     @property
@@ -111,7 +111,7 @@ class Document:
         return b"\r\n" if b"\r\n" in self.source else b"\n"
 
     def _value(self, address: Address) -> Node:
-        value = self._places[address][-1].value
+        value = self._mentions[address][-1].value
         assert value is not None
         return value
 
@@ -129,9 +129,8 @@ class Document:
                 value = rest[0] if whole.type == "pair" else None
                 for key in keys:
                     address += (self._name(key),)
-                    self._places[address].append(
-                        Place(key, whole, value if key is keys[-1] else None)
-                    )
+                    mention = _Mention(key, whole, value if key is keys[-1] else None)
+                    self._mentions[address].append(mention)
                 self._index(whole if value is None else value, address)
 
     def _name(self, key: Node) -> str:
@@ -165,5 +164,5 @@ def _without_extras(source: bytes, root: Node) -> bytes:
 
 
 def literal(value: str | list[str]) -> bytes:
-    """It means the same in JSON and in TOML."""
+    """A value, written so that it means the same in JSON and in TOML."""
     return json.dumps(value, ensure_ascii=False).encode()

@@ -29,7 +29,7 @@ class Unfit(Exception):
 
 
 def words(entry: dict[str, Any]) -> list[str]:
-    """Its command line, or its URL."""
+    """An entry's command line, or its URL."""
     if "command" not in entry:
         return [str(entry[key]) for key in _URL_KEYS if key in entry][:1]
     arguments = entry.get("args")
@@ -62,7 +62,7 @@ def wrap(file: Document, address: Address, program: str, options: list[str]) -> 
     if not os.path.dirname(command) and (found := shutil.which(command)):
         ours += ["--find-in", os.path.dirname(os.path.abspath(found))]
     if "args" not in entry:
-        whole = _prefixed([*ours, "--was", "no-args", "--"], file.text(key), b"[]", False)
+        whole = _prefixed([*ours, "--was", "no-args", "--"], file.text(key))
         return _spread(file, key, {"command": literal(program)}, whole)
     rest = file.text((*address, "args"))
     whole = _prefixed([*ours, "--"], file.text(key), rest, bool(arguments))
@@ -84,10 +84,13 @@ def _wrap_remote(file: Document, address: Address, program: str, ours: list[str]
         edits += file.rename((*address, name), "env")
         for header in at(entry, (name,)):
             variable = re.sub(r"\W|^(?=\d)", "_", header)  # A shell would drop any other name.
-            edits += file.rename((*address, name, header), variable) * (variable != header)
-            ours += ["--header-env", header + f"={variable}" * (variable != header)]
-    variables = [*map(str, (named := at(entry, ("env_http_headers",))).values())]
-    ours += [word for item in named.items() for word in ("--header-env", "{}={}".format(*item))]
+            if variable != header:
+                edits += file.rename((*address, name, header), variable)
+            ours += ["--header-env", header if variable == header else f"{header}={variable}"]
+    variables = []
+    for header, variable in at(entry, ("env_http_headers",)).items():
+        variables.append(str(variable))
+        ours += ["--header-env", f"{header}={variable}"]
     if token := entry.get("bearer_token_env_var"):
         variables.append(str(token))
         ours += ["--header", f"Authorization: Bearer ${{{token}}}"]
@@ -96,8 +99,8 @@ def _wrap_remote(file: Document, address: Address, program: str, ours: list[str]
             raise Unfit(f"its {name!r} can be kept only in a TOML table of its own")
         edits += file.comment_out((*address, name), _mark(address))
         before["env_vars"] = literal(variables)
-    was = ",".join([url_key, *([kind] if kind else [])])
-    whole = _prefixed([*ours, "--was", was, "--url"], file.text(key), b"[]", False)
+    was = f"{url_key},{kind}" if kind else url_key
+    whole = _prefixed([*ours, "--was", was, "--url"], file.text(key))
     return edits + _spread(file, key, before, whole)
 
 
@@ -106,19 +109,23 @@ def _spread(file: Document, key: Address, before: dict[str, bytes], args: bytes)
     return [file.add_before(key, before), *file.rename(key, "args"), file.set(key, args)]
 
 
-def _prefixed(ours: list[str], theirs: bytes, rest: bytes, has_items: bool) -> bytes:
-    joint = (b"," if rest[1:2] in b"\r\n" else b", ") * has_items
-    return b"%b, %b%b%b" % (literal(ours)[:-1], theirs, joint, rest[1:])
+def _prefixed(
+    ours: list[str], theirs: bytes, rest: bytes = b"[]", has_items: bool = False
+) -> bytes:
+    """The text of one list: our words, their command or URL, and the `rest` of their args."""
+    joint = b"," if rest[1:2] in b"\r\n" else b", "
+    return b"%b, %b%b%b" % (literal(ours)[:-1], theirs, joint if has_items else b"", rest[1:])
 
 
 def unwrap(file: Document, address: Address) -> list[Edit]:
-    entry, line = at(file.data, address), words(at(file.data, address))
+    line = words(entry := at(file.data, address))
     command, args = (*address, "command"), (*address, "args")
     own = line[1 : line.index("--") + 1] if "--" in line else line[1:-1]
     was = own[own.index("--was") + 1].split(",") if "--was" in own[:-1] else []
     is_local = own[-1:] == ["--"] and len(line) > len(own) + 1
     if not (is_local or (own[-1:] == ["--url"] and set(was) & set(_URL_KEYS))):
         raise Unfit("`wrap` did not write it so; change it by hand")
+    # The group is the server's command or URL, as it was written.
     prefix = rb"\[(?:\s*%b\s*,){%d}\s*(%b)(?:, ?)?" % (_STRING, len(own), _STRING)
     if (found := re.match(prefix, whole := file.text(args))) is None:
         raise Unfit("there is a comment among the proxy's own args; remove it")
@@ -134,7 +141,7 @@ def unwrap(file: Document, address: Address) -> list[Edit]:
         header, _, variable = value.partition("=")
         if option == "--header-env" and variable:
             edits += file.rename((*address, "env", variable), header)
-    edits += file.rename((*address, "env"), _HEADER_KEYS[file.is_toml])
+    edits += file.rename((*address, "env"), "http_headers" if file.is_toml else "headers")
     edits += [file.remove((*address, "env_vars"))] if "env_vars" in entry else []
     marks = re.finditer(re.escape(_mark(address)), file.source)
     return edits + [Edit(*mark.span(), b"") for mark in marks]

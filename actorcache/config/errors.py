@@ -56,7 +56,10 @@ _FIXES = {
 
 
 def explain(error: ValidationError, root: Location, within: Location = ()) -> ConfigError:
-    """The first of pydantic's findings in our words. It was validating `root + within`."""
+    """The first of pydantic's findings, in our words.
+
+    `root` is where the config stands in its file, and `within` the part that was validated.
+    """
     first = error.errors()[0]
     path = within + tuple(step for step in first["loc"] if step != "[key]")
     context, value = first.get("ctx", {}), show(first["input"])

@@ -25,7 +25,7 @@ def check_storage(location: str) -> None:
 
 
 def sentinels_in(url: SplitResult) -> tuple[list[tuple[str, int]], str, str]:
-    """Of `redis+sentinel://host,host/service/database`: the addresses, and the other two."""
+    """The addresses, service and database in `redis+sentinel://host,host/service/database`."""
     service, _, database = url.path.strip("/").partition("/")
     if not service:
         raise ValueError("the URL names no service; write redis+sentinel://host:26379/mymaster")

@@ -98,6 +98,7 @@ def _error_class(value: object) -> str:
 
 
 def _not_bool(value: object) -> object:
+    """pydantic would take True for 1. As text, it is refused."""
     return str(value) if isinstance(value, bool) else value
 
 
@@ -105,6 +106,7 @@ _Name = Annotated[str, BeforeValidator(_name)]
 _Path = Annotated[_Name, AfterValidator(_path)]
 _Duration = Annotated[float, BeforeValidator(parse_duration)]
 _Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_bool)]
+_Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 _Size = Annotated[int, BeforeValidator(parse_size)]
 _Errors = tuple[Annotated[str, BeforeValidator(_error_class)], ...]
 
@@ -210,7 +212,7 @@ class Config(_Section):
     cacheable_tools: tuple[ReadConfig, ...] = ()
     writing_tools: tuple[WriteConfig, ...] = ()
     ttl: _Duration = 300.0
-    max_entries: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 10_000
+    max_entries: _Count = 10_000
     max_bytes: _Size = 256 * 2**20
     eviction: Literal["lru", "adaptive"] = "lru"
     storage: Annotated[str, BeforeValidator(_storage)] | None = Field(default=None, repr=False)
@@ -218,7 +220,7 @@ class Config(_Section):
     trust_window: _Duration = Field(default=0.1, gt=0)
     verify: _Share = 0.0
     read_only: bool = False
-    max_prefetches: Annotated[int, Field(ge=0), BeforeValidator(_not_bool)] = 8
+    max_prefetches: _Count = 8
     max_running_prefetches: Annotated[int, Field(gt=0), BeforeValidator(_not_bool)] = 4
     profiles: bool = True
     mark_hits: bool = True

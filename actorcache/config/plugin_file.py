@@ -23,7 +23,7 @@ def extract(
 ) -> tuple[dict[str, Any], Location]:
     """Our plugin's `config` block, with its conditions as `tool_names`, and where the block is.
 
-    The other keys are the gateway's to check, unless they look like one of `settings` astray.
+    The other keys are the gateway's to check, unless they look like misplaced `settings`.
     """
     index, plugin = _pick(document["plugins"])
     here: Location = ("plugins", index)

@@ -74,9 +74,9 @@ class CachedToolResultPlugin(Plugin):  # type: ignore[misc]
         self, payload: ToolPostInvokePayload, context: PluginContext
     ) -> ToolPostInvokeResult:
         shared = cache_for(self._settings, self._fingerprint)
-        if context.state.get(_TOKEN, "") is None:
+        if (token := context.state.get(_TOKEN, "")) is None:  # The pre hook has failed.
             return ToolPostInvokeResult()
-        ticket = shared.take(context.state.get(_TOKEN, ""))
+        ticket = shared.take(token)
         if ticket is None and (ticket := await _lost(shared, payload.name, context)) is None:
             return ToolPostInvokeResult()
         ending = gateway.ending(payload.result, context.state.get(_RESULT), status(ticket).writes)
@@ -94,7 +94,10 @@ class CachedToolResultPlugin(Plugin):  # type: ignore[misc]
 
 
 async def _lost(shared: Shared, tool: str, context: PluginContext) -> Ticket | None:
-    """The ticket of a write whose context a rebuild has emptied. A read just goes unstored."""
+    """Find or make a write's ticket, if the gateway has rebuilt the plugin between its hooks.
+
+    That empties the context. A read needs no ticket then, and is just not stored.
+    """
     ticket = None if _TOKEN in context.state else shared.recover(_invocation(tool, context))
     if ticket is not None:
         return ticket if status(ticket).writes else None

@@ -1,6 +1,5 @@
 """The caches of this process, one per config. They outlive the gateway's plugin instances."""
 
-from contextlib import suppress
 from uuid import uuid4
 
 from actorcache.clock import system_clock
@@ -34,9 +33,8 @@ class Shared:
         return token
 
     def take(self, token: str) -> Ticket | None:
-        with suppress(KeyError):
-            return self._open.pop(token)[1]
-        return None
+        _, ticket = self._open.pop(token, (None, None))
+        return ticket
 
     def recover(self, call: Invocation) -> Ticket | None:
         """Find a ticket whose token is lost. Clients choose request ids, so several may fit."""
@@ -52,7 +50,10 @@ def cache_for(config: Config, fingerprint: str) -> Shared:
 
 
 def _by_either_name(write: WriteConfig) -> WriteConfig:
-    """An entry's first tag has the gateway's name and its server's. Try each glob on either."""
+    """Let a `tool:` glob match either name of a tool: the gateway's, or its own server's.
+
+    An entry's first tag holds both, with a space between them.
+    """
     halves = [
         half
         for tag in write.invalidates or ()

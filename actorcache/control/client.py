@@ -15,7 +15,7 @@ PATIENCE = 2.0  # Seconds after which a silent proxy counts as frozen.
 
 class Connection(Lines):
     async def reply(self, within: float = PATIENCE) -> Reply:
-        """After `TimeoutError` this may be called again."""
+        """The proxy's next reply. After `TimeoutError` this may be called again."""
         try:
             with anyio.fail_after(within):
                 reply = await self.receive(Reply)

@@ -28,7 +28,7 @@ async def offered(
             try:
                 listener = stack.enter_context(listening())
             except OSError as error:
-                if sys.platform != "win32":  # There, it never can.
+                if sys.platform != "win32":  # Windows never has the socket, so that is no news.
                     warn(f"warning: `stats` and `clear` can't reach this proxy: {error}")
             else:
                 tasks.start_soon(_accept, listener, engine, label(server))

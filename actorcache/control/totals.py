@@ -1,4 +1,4 @@
-"""What proxies have saved over the last days, which `stats` shows when they have ended too."""
+"""What proxies have saved over the last days. `stats` shows that even after they have ended."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -41,7 +41,8 @@ async def kept(
 
     def add() -> None:
         nonlocal added
-        new, added = (now := _figures(engine.metrics())) - added, now
+        now = _figures(engine.metrics())
+        new, added = now - added, now
         if new:
             usage.submit(usage.add, label(), engine.rules.profile_name, new)
 

@@ -12,7 +12,7 @@ _BY_SERVER: dict[str, Callable[[Whereabouts], Profile]] = {
     "memory-server": memory.profile,
     "sqlite": sqlite.profile,
     "mcp-fetch": fetch.profile,
-    # Its conversion takes today's date, so even that is a clock.
+    # Even its conversion of a time depends on today's date.
     "mcp-time": lambda _: Profile("time"),
     # Its one tool is marked read-only, but each call adds to the history of thoughts.
     "sequential-thinking-server": lambda _: Profile("sequential-thinking"),

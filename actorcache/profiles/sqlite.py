@@ -39,12 +39,12 @@ def _files(server: Whereabouts, arguments: Mapping[str, Any]) -> list[Dependency
     has_log = log.exists() and log.stat().st_size > 0
     if "query" in arguments and _is_volatile(str(arguments["query"]), database, has_log):
         raise Unsure("changes by itself")
-    files = database, f"{database}-journal", *[log] * has_log
+    files = [database, f"{database}-journal", *([log] if has_log else [])]
     return [Dependency(str(file)) for file in files]
 
 
 def _option(server: Whereabouts) -> str:
-    """The last `--db-path`, which may be shortened."""
+    """The value of the last `--db-path`, whose name may be abbreviated."""
     path = "sqlite_mcp_server.db"
     for words, *_ in server.processes:
         for word, following in zip(words, [*words[1:], ""], strict=True):
@@ -55,7 +55,7 @@ def _option(server: Whereabouts) -> str:
 
 
 def _is_volatile(query: str, database: Path, has_log: bool) -> bool:
-    """Whether a query has such SQL, in itself or in a view that it may use."""
+    """Whether a query has `_VOLATILE` SQL, in itself or in a view that it may use."""
     # Without a log, this way of opening takes no lock and leaves no file behind.
     address = f"{database.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
     with closing(sqlite3.connect(address, uri=True, timeout=0)) as connection:

@@ -15,8 +15,7 @@ _ELSEWHERE = re.compile(
     r"(docker|podman|nerdctl)(-compose)?|container|finch|kubectl|oc|apptainer|singularity|lxc|incus"
     r"|ssh|wsl|lima|limactl|orb|vagrant|devcontainer|distrobox|toolbox|thv|flatpak|socat|nc|ncat"
 )
-
-
+# The URL after such an option names a package's source or a proxy, and not the real server.
 _SOURCE = re.compile("--.*(index|proxy|registry|from)")
 
 
@@ -69,7 +68,7 @@ class Whereabouts(NamedTuple):
             names = [n for n in environment if any(fnmatchcase(n, glob) for glob in variables)]
             values = [word.rpartition("=")[2] for word in words[1:]]
             relative = any(not os.path.isabs(v) and os.path.exists(f"{folder}/{v}") for v in values)
-            parts.append([words, folder * relative, {name: environment[name] for name in names}])
+            parts.append([words, folder if relative else "", {n: environment[n] for n in names}])
         return encode((parts,)) if parts else b""
 
 
@@ -80,7 +79,7 @@ def _agreed(values: Iterable[str]) -> str | None:
 
 
 def _leads_elsewhere(words: list[str]) -> bool:
-    # An address is that of the real server, unless it is a package's source or a proxy's.
+    """Whether a command line names such a program, or the URL of another server."""
     return any(
         (_ELSEWHERE.fullmatch(PurePath(word).name.removesuffix(".exe")) and not os.path.isdir(word))
         or (re.match(r"(https?|wss?)://", word) and not _SOURCE.match(before))
