@@ -126,13 +126,13 @@ def test_another_sign_in_gets_another_session(bridge, server, home, monkeypatch)
 
 @pytest.mark.parametrize("status", [401, 404])
 def test_a_call_that_is_cancelled_before_it_can_be_sent_again_is_no_refusal(
-    bridge, server, home, monkeypatch, status
+    bridge, server, home, monkeypatch, status, loop
 ):
     monkeypatch.setenv("XDG_STATE_HOME", home["XDG_STATE_HOME"])
     (file := TokenFile(server.url)).path.parent.mkdir(parents=True)
     file.write(Kept(id="ann", tokens={"access_token": "old"}))
     Sessions(server)
-    client = bridge(server.url, "--read-only").initialize()
+    client = bridge(server.url, "--read-only", "--loop", loop).initialize()
     client.call("read")
     held = queue.SimpleQueue()
 
@@ -153,9 +153,11 @@ def test_a_call_that_is_cancelled_before_it_can_be_sent_again_is_no_refusal(
     assert (client.close(), client.unread, client.stderr) == (0, [], "")
 
 
-def test_a_write_that_is_cancelled_while_it_waits_for_a_new_session_never_runs(bridge, server):
+def test_a_write_that_is_cancelled_while_it_waits_for_a_new_session_never_runs(
+    bridge, server, loop
+):
     sessions, renewing, cancelled = Sessions(server), threading.Event(), threading.Event()
-    client = bridge(server.url, "--read-only").initialize()
+    client = bridge(server.url, "--read-only", "--loop", loop).initialize()
     client.call("read")
 
     def gate(h):
