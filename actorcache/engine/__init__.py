@@ -1,6 +1,6 @@
 """The one path of a call through the cache. These names are all that a front end may use of it."""
 
-from actorcache.actors.signals import block
+from actorcache.actors.signals import block, running_loop
 from actorcache.core.plan import Join
 from actorcache.engine.blocks import Writing
 from actorcache.engine.call import Call, Hit, Prefetch, Runner, Ticket, WouldWait, checked, status
@@ -60,5 +60,6 @@ __all__ = [
     "invalidate",
     "listen",
     "reconfigure",
+    "running_loop",
     "status",
 ]

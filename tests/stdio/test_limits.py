@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tracemalloc
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import anyio
 import pytest
@@ -134,7 +134,8 @@ async def stalled(monkeypatch):
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(outlet.run)
         tracemalloc.start()
-        yield outlet, pipes.Inlet(source)
+        with closing(pipes.Inlet(source)) as inlet:
+            yield outlet, inlet
         tracemalloc.stop()
         tasks.cancel_scope.cancel()
     os.close(source)

@@ -1,5 +1,7 @@
 """Run a session between two file descriptors and a remote server, until the client leaves."""
 
+from contextlib import closing
+
 import anyio
 
 from actorcache.engine import invalidate
@@ -52,10 +54,10 @@ async def bridge(
         remote = Remote(connection, tasks, upstream.engine.warn)
         session = Session(upstream, to_client.send, remote.send, tasks)
         try:
-            with anyio.CancelScope() as reading:
+            with anyio.CancelScope() as reading, closing(Inlet(source)) as lines:
                 for work in to_client.run, remote.run, hear, until_the_client_has_gone:
                     tasks.start_soon(work)
-                async for line in Inlet(source):
+                async for line in lines:
                     session.user = connection.identity
                     await session.from_client(line)
                 with anyio.move_on_after(PATIENCE):

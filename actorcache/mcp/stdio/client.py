@@ -1,7 +1,7 @@
 """A small MCP client, for the commands that talk to a server themselves."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from importlib.metadata import version
 from itertools import count
@@ -77,10 +77,10 @@ async def connect(source: int, sink: int) -> AsyncIterator[Client]:
     outlet, failure = Outlet(sink), None
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(outlet.run)
-        client = Client(Inlet(source), outlet)
         try:
-            await client.open()
-            yield client
+            with closing(Inlet(source)) as inlet:
+                await (client := Client(inlet, outlet)).open()
+                yield client
         except RequestFailed as error:
             failure = error
         tasks.cancel_scope.cancel()

@@ -1,8 +1,6 @@
 """File descriptors on the event loop: waited for where the system allows, else in threads."""
 
 import os
-import stat
-import sys
 from collections import deque
 from collections.abc import AsyncIterator
 
@@ -10,25 +8,24 @@ import anyio
 from anyio import to_thread
 
 from actorcache.mcp.stdio.framing import Framer
+from actorcache.mcp.stdio.sources import is_waitable, source_of
 from actorcache.mcp.wire import Garbled
 
-CHUNK = 2**16
 HIGH_WATER = 8 * 2**20  # Unwritten bytes beyond which senders wait.
 _ITEM = 256  # What a place in the queue costs, which is most of a short line's cost.
 
 
-def _waitable(fd: int) -> bool:
-    mode = os.fstat(fd).st_mode
-    return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd))
-
-
 class Inlet:
+    """The lines that come from a descriptor. Close this before the descriptor is closed."""
+
     def __init__(self, fd: int) -> None:
-        self._fd = fd
-        self._waitable = _waitable(fd)
+        self._source = source_of(fd)
         self._framer = Framer()
         self._lines: deque[bytes | Garbled] = deque()
         self._ended = False
+
+    def close(self) -> None:
+        self._source.close()
 
     def __aiter__(self) -> AsyncIterator[bytes | Garbled]:
         return self
@@ -37,20 +34,9 @@ class Inlet:
         while not self._lines:
             if self._ended:
                 raise StopAsyncIteration
-            try:
-                if self._waitable:
-                    await anyio.wait_readable(self._fd)
-                    chunk = os.read(self._fd, CHUNK)
-                else:
-                    chunk = await to_thread.run_sync(
-                        os.read, self._fd, CHUNK, abandon_on_cancel=True
-                    )
-            except BlockingIOError:
-                continue
-            except OSError:
-                chunk = b""
-            self._ended = not chunk
-            self._lines += self._framer.feed(chunk)
+            if (chunk := await self._source.read()) is not None:
+                self._ended = not chunk
+                self._lines += self._framer.feed(chunk)
         return self._lines.popleft()
 
 
@@ -60,7 +46,7 @@ class Outlet:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         # A terminal shares its blocking mode with the shell and with the server's stderr.
-        self._waitable = _waitable(fd) and not os.isatty(fd)
+        self._waitable = is_waitable(fd) and not os.isatty(fd)
         self._queue: deque[memoryview] = deque()
         self._size = 0
         self._closed = False

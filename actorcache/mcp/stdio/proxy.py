@@ -1,6 +1,7 @@
 """Run a session between two file descriptors and a child process, until one side ends."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from typing import Any
 
 import anyio
@@ -34,8 +35,9 @@ async def relay(upstream: Upstream, child: Child, source: int = 0, sink: int = 1
     async def read_client() -> None:
         async with anyio.create_task_group() as writing:
             writing.start_soon(to_server.run)
-            async for line in Inlet(source):
-                await session.from_client(line)
+            with closing(Inlet(source)) as lines:
+                async for line in lines:
+                    await session.from_client(line)
             with anyio.move_on_after(PATIENCE):
                 await session.unparked()
                 await to_server.drain()
@@ -47,8 +49,9 @@ async def relay(upstream: Upstream, child: Child, source: int = 0, sink: int = 1
             await anyio.sleep(PATIENCE - GRACE)
 
     async def read_server() -> None:
-        async for line in Inlet(child.stdout.fileno()):
-            await session.from_server(line)
+        with closing(Inlet(child.stdout.fileno())) as lines:
+            async for line in lines:
+                await session.from_server(line)
         output_ended.set()
 
     async def exited() -> None:
