@@ -27,6 +27,7 @@ from actorcache.engine import (
     complete,
     complete_plainly,
     enable_prefetch,
+    forget,
     fresh,
 )
 from actorcache.instances import Instances
@@ -36,6 +37,7 @@ from actorcache.rules.coders import ByAnnotation, ByCodec
 from actorcache.rules.keys import InCode, encode
 from actorcache.rules.questions import Question
 from actorcache.rules.rulebook import Rules
+from actorcache.rules.shortcut import shortcut
 
 SHORT_LIVED = 16  # So many objects gone are worth a warning.
 _SHARE = "say which objects may share answers, as in cached(instance=lambda self: self.url)"
@@ -74,16 +76,17 @@ class Declared:
             None if check is None else Question("version", check, function, optional=True)
         )
         self._read = options if read else None
-        self._bind, self._is_method, self._is_closed, self._is_opaque = binding(function)
+        self._binding = binding(function)
+        self._bind, self._is_method = self._binding.bind, self._binding.is_method
         if self._describe is not None and not self._is_method:
             raise TypeError(f"instance= is for methods, and {self._name} has no `self` or `cls`")
-        self._instances = Instances(engine)
+        self._instances = Instances(partial(forget, engine))
         self._resolve()
 
     def _resolve(self) -> None:
         """Take the rule from the engine's rules, at first and whenever those are replaced."""
         rules, local = self._engine.rules, self._is_method and self._describe is None
-        code = InCode(self._is_closed, self._ignore)
+        code = InCode(self._binding.is_closed, self._ignore)
         rule = rules.declare(self._name, self._read, self._invalidates, local, code)
         if self._read is not None and rule.read is None:
             rule.warn("not cached: the config has it in writing_tools")
@@ -94,27 +97,28 @@ class Declared:
         self.rule = rule
         # Whether its arguments are of use only until the call returns. The first call shows that.
         self._borrows: bool | None = None
-        varies = self._caller is not None or self._is_method or bool(rule.when)
-        # Where the caller's part of the key never changes, it is made only once.
-        self._call_key = None if varies or rule.keys is None else rule.keys.call
-        self._caller_key = rule.keys.caller(Origin(variant=self._identity)) if rule.keys else b""
+        self._shortcut = None
+        if not (self._is_method or rule.when or rule.keys is None):
+            self._shortcut = shortcut(self._binding, rule.keys, self._caller, self._identity)
         self._rules: Rules = rules
 
     def as_async(self) -> Callable[..., Awaitable[Any]]:
-        engine, bind, function = self._engine, self._bind, self._function
+        engine, function = self._engine, self._function
         self.is_async = self._in_use = True
 
         @wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             # The commonest hit is written out here, since each further call would add a tenth.
-            if (call_key := self._call_key) is not None and engine.rules is self._rules:
+            who = None
+            if (key_of := self._shortcut) is not None and engine.rules is self._rules:
                 try:
-                    entry = fresh(engine, call_key(bind(*args, **kwargs), None) + self._caller_key)
+                    key, who = key_of(*args, **kwargs)
+                    entry = fresh(engine, key)
                 except Exception:  # The general way meets this again, and says why.
                     entry = None
                 if entry is not None:
                     return entry.thaw(entry.data)
-            call = self._call(args, kwargs)
+            call = self._call(args, kwargs, who)
             if (entry := fresh(engine, call.key)) is not None:
                 return entry.thaw(entry.data)
             found = await begin(engine, await self._versioned(call, args))
@@ -162,14 +166,15 @@ class Declared:
             call = replace(call, bypass="no version")
         return await complete(self._engine, await begin(self._engine, call), lambda: result)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], who: Any = None) -> Call:
+        """`who` is what `caller` has said of this call, if it has been asked already."""
         if self._engine.rules is not self._rules:
             self._resolve()
         rule, arguments = self.rule, self._bind(*args, **kwargs)
         if self._borrows is None:
             has_context = contexts.check(rule, self._function, arguments, self._says_who)
             self._borrows = has_context or bool(self._ignore)
-        if isinstance(caller := self._who(args, arguments), str):
+        if isinstance(caller := self._who(args, arguments, who), str):
             return Call(rule, arguments, bypass=caller)
         # With `caller` or key fields, the user has said what counts.
         if type(arguments) is Incomplete and rule.keys and not (self._caller or rule.keys.fields):
@@ -241,7 +246,7 @@ class Declared:
             self.rule.warn("not cached: version= gave no usable value", error=type(error).__name__)
             return replace(call, bypass="no version")
 
-    def _who(self, args: tuple[Any, ...], arguments: Mapping[str, Any]) -> Origin | str:
+    def _who(self, args: tuple[Any, ...], arguments: Mapping[str, Any], who: Any) -> Origin | str:
         """The caller, or else the reason why the call must pass through."""
         variant = self._identity
         tags: tuple[int, ...] = ()
@@ -266,7 +271,7 @@ class Declared:
         except KeyError as error:
             self.rule.warn(f"not cached: {HIDDEN}", field=error.args[0])
             return "hidden argument"
-        if (who := ask()) is None:
+        if who is None and (who := ask()) is None:
             return Origin(variant=variant, tags=tags)
         if not hasattr(who, "tenant"):
             raise TypeError(f"caller= must return a Caller or None, not a {type(who).__name__}")
@@ -283,6 +288,6 @@ class Declared:
 
     def with_defaults(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """The arguments of one call, as its key has them. Raises if that can't be known."""
-        if self._is_opaque:
+        if self._binding.is_opaque:
             raise LookupError("each way to pass the arguments has its own key")
         return self._bind(*[None] * self._is_method, **arguments)

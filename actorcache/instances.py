@@ -1,14 +1,15 @@
 """Which object a cached method was called on, and the end of its entries when it is gone."""
 
 import weakref
+from collections.abc import Callable
 from secrets import randbits
-
-from actorcache.engine import Engine, forget
 
 
 class Instances:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    """`on_end` is called with an object's tag when that object is gone, from its finalizer."""
+
+    def __init__(self, on_end: Callable[[int], object] = lambda _: None) -> None:
+        self._on_end = on_end
         self._tags: dict[int, int] = {}
         self.gone = 0
 
@@ -25,4 +26,4 @@ class Instances:
     def _end(self, key: int) -> None:
         if (tag := self._tags.pop(key, None)) is not None:
             self.gone += 1
-            forget(self._engine, tag)
+            self._on_end(tag)

@@ -32,7 +32,8 @@ class _Objects(Instances):
     """Tags for the objects that tools capture, of any kind and for every cache of the process."""
 
     def __init__(self) -> None:
-        self._tags = {}
+        # No cache is told of an end, since an object that knew of a cache would keep it alive.
+        super().__init__()
         # An object whose end can't be seen is kept alive, or a later one could get its id.
         self._held: dict[int, tuple[object, int]] = {}
 
@@ -43,10 +44,6 @@ class _Objects(Instances):
             self._let_go()
             held = self._held.setdefault(id(instance), (instance, randbits(128)))
         return held[1]
-
-    def _end(self, key: int) -> None:
-        """No cache is told, since an object that knew of a cache would keep that cache alive."""
-        self._tags.pop(key, None)
 
     def _let_go(self) -> None:
         """Free what only we refer to, as it may hold a connection, and the oldest of too many."""

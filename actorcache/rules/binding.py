@@ -25,6 +25,9 @@ class Binding(NamedTuple):
     is_method: bool
     is_closed: bool  # Every call has the same names.
     is_opaque: bool = False  # Some calls give `AsPassed`.
+    # If each argument has a parameter of its own: their list as source, and their names.
+    parameters: str | None = None
+    names: tuple[str, ...] = ()
 
 
 def binding(function: Callable[..., Any]) -> Binding:
@@ -89,9 +92,12 @@ def _compile(function: Callable[..., Any], signature: inspect.Signature) -> Bind
         for p in parameters[is_method:]
     ]
     bare = inspect.Signature([_Parameter(p.name, p.kind) for p in parameters])
-    bind = eval(f"lambda {str(bare)[1:-1]}: {{{', '.join(items)}}}", {})
+    source = str(bare)[1:-1]
+    bind = eval(f"lambda {source}: {{{', '.join(items)}}}", {})
     defaults = [p for p in parameters if p.default is not p.empty]
     bind.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
     bind.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
     bind.__qualname__ = getattr(function, "__qualname__", "function")
-    return Binding(bind, is_method, _Parameter.VAR_KEYWORD not in kinds)
+    if _Parameter.VAR_KEYWORD in kinds:
+        return Binding(bind, is_method, is_closed=False)
+    return Binding(bind, is_method, True, parameters=source, names=tuple(signature.parameters))

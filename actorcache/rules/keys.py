@@ -51,8 +51,8 @@ class Keys:
     def __init__(self, tool: str, read: ReadConfig, config: Config, code: InCode) -> None:
         self._closed = code.is_closed
         behavior, parts = config.cache_behavior, config.key_fields.default
-        self._tool = tool
-        self._longest = behavior.hash_threshold_bytes if behavior.hash_large_values else maxsize
+        self.tool = tool
+        self.longest = behavior.hash_threshold_bytes if behavior.hash_large_values else maxsize
         self.fields = read.cache_key_fields
         if self.fields is None and "arguments" not in parts:
             self.fields = tuple(p.partition(".")[2] for p in parts if p.startswith("arguments."))
@@ -62,6 +62,8 @@ class Keys:
             if not any(f"{field}.".startswith(f"{path}.") for field in self.fields or ())
         ]
         self._whole = self.fields is None and not self.ignored
+        # Each argument counts whole, unless it is left out whole.
+        self.whole_but_names = self.fields is None and "." not in "".join(self.ignored)
         self._headers = [
             field[8:].lower() for field in self.fields or () if field.lower().startswith("headers.")
         ]
@@ -83,16 +85,16 @@ class Keys:
                 fields = _canonical(fields)
                 break
         try:
-            key = encode_flat((self._tool, fields))
+            key = encode_flat((self.tool, fields))
         except (TypeError, ValueError, OverflowError):
-            key = encode_flat(_canonical([self._tool, self._select(arguments, caller)]))
+            key = encode_flat(_canonical([self.tool, self._select(arguments, caller)]))
         # No packed pair starts with this byte, so a digest never equals a whole key.
-        return key if len(key) <= self._longest else b"#" + sha256(key).digest()
+        return key if len(key) <= self.longest else b"#" + sha256(key).digest()
 
-    def caller(self, caller: Caller) -> bytes:
-        credentials = variant = b""
-        headers = None
-        if isinstance(caller, Origin):
+    def caller(self, caller: Caller, variant: bytes = b"") -> bytes:
+        """An `Origin` has its own `variant`."""
+        credentials, headers = b"", None
+        if type(caller) is not Caller and isinstance(caller, Origin):
             credentials, variant = caller.credentials, caller.variant
             if self._headers and caller.headers is not None:
                 headers = [caller.headers.get(name) for name in self._headers]

@@ -18,7 +18,7 @@ class Question:
         """Unless `optional`, only its required parameters are filled."""
         if not callable(asked):
             raise TypeError(f"{option}= takes a function, not a {type(asked).__name__}")
-        self._asked = asked
+        self.asked = asked
         theirs = inspect.signature(of).parameters
         is_open = any(p.kind is p.VAR_KEYWORD for p in theirs.values())
         try:
@@ -37,7 +37,7 @@ class Question:
     def about(self, arguments: Mapping[str, Any], own: tuple[Any, ...]) -> Callable[[], Any]:
         """`own` has a method's object. Raises KeyError if this call hides an argument it names."""
         if not self._wanted:
-            return self._asked
+            return self.asked
         args, kwargs = [], dict[str, Any]()
         known = {"self": own[0], "cls": own[0], **arguments} if own else arguments
         for p in self._wanted:
@@ -49,7 +49,15 @@ class Question:
                 p.name in known or p.name in self._theirs or p.name in self._needed
             ):
                 kwargs[p.name] = known[p.name]
-        return lambda: self._asked(*args, **kwargs)
+        return lambda: self.asked(*args, **kwargs)
+
+    def source(self, value: Callable[[str], str]) -> str:
+        """Its required arguments as Python source. `value` gives the source for one, by name."""
+        return ", ".join(
+            value(p.name) if p.kind is p.POSITIONAL_ONLY else f"{p.name}={value(p.name)}"
+            for p in self._wanted
+            if p.name in self._needed
+        )
 
 
 def digest(version: Any) -> bytes:
