@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from actorcache import Config, Hit, ToolCache
+from actorcache import Caller, Config, Hit, ToolCache
 from bench.peers import Tool
 from bench.workload import CAPACITY, TOOL, TTL
 
@@ -20,6 +20,12 @@ def config(**more: Any) -> Config:
 async def decorator(tool: Tool) -> AsyncIterator[Tool]:
     async with ToolCache(Config(max_entries=CAPACITY)) as cache:
         yield cache.cached(ttl=TTL)(tool)
+
+
+@asynccontextmanager
+async def decorator_with_caller(tool: Tool) -> AsyncIterator[Tool]:
+    async with ToolCache(Config(max_entries=CAPACITY)) as cache:
+        yield cache.cached(ttl=TTL, caller=lambda user: Caller(user))(tool)
 
 
 @asynccontextmanager

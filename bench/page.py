@@ -1,43 +1,57 @@
-"""docs/performance.md: each suite's table under its heading, and one plot drawn from them all."""
+"""docs/performance.md: a suite's table under its heading, and the plot that is drawn from two."""
 
 import re
-from fractions import Fraction
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+OURS, OTHER = "#2471a3", "#aab7b8"
+
+
+def _find(suite: str, text: str) -> re.Match[str] | None:
+    """The first table under the suite's heading."""
+    return re.search(rf"(?m)^#+ {suite}\n(?:(?![|#]).*\n)*((?:\|.*\n)+)", text)
 
 
 def update(suite: str, table: str) -> None:
-    """Replace the first table under the suite's heading, and keep the words around it."""
-    text = PAGE.read_text()
-    pattern = rf"(?m)(^## {suite}\n(?:(?!\||## ).*\n)*)(?:\|.*\n)+"
-    text, found = re.subn(pattern, lambda match: f"{match[1]}{table}\n", text)
-    PAGE.write_text(text if found else f"{text}\n## {suite}\n\n{table}\n")
+    """Replace the suite's table, if the page has one, and keep the words around it."""
+    if found := _find(suite, text := PAGE.read_text()):
+        PAGE.write_text(f"{text[: found.start(1)]}{table}\n{text[found.end(1) :]}")
+
+
+def _columns(suite: str) -> list[tuple[str, ...]]:
+    rows = _find(suite, PAGE.read_text())[1].splitlines()[2:]
+    return [*zip(*(row.strip("| ").split(" | ") for row in rows), strict=True)]
 
 
 def draw() -> None:
     from matplotlib.figure import Figure
 
-    rows, suite = [], ""
-    for line in PAGE.read_text().splitlines():
-        suite = line[3:] if line.startswith("## ") else suite
-        if "| ratio ≤ " in line and "trio" not in line:
-            work, _, peer, _, ratio, target, verdict = line.strip("| ").split(" | ")
-            label = f"{suite}: {work} / {peer}".replace("`", "").replace(", asyncio", "")
-            rows.append(
-                (label, float(ratio), float(Fraction(target.split()[-1])), verdict == "met")
-            )
-    figure = Figure(figsize=(9, 1 + 0.24 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    for place, (_, ratio, target, met) in enumerate(rows):
-        colour = "#2471a3" if met else "#c0392b"
-        axes.plot([1, ratio], [place, place], color=colour, linewidth=7, solid_capstyle="butt")
-        axes.plot(target, place, "k|", markersize=12)
-    axes.axvline(1, color="grey", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), [row[0] for row in rows], fontsize=8)
-    axes.set(xscale="log", ylim=(len(rows) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel(
-        "our time / the peer's, on asyncio\nleft is faster; | is the target; red missed"
-    )
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    hits, waits = figure.subplots(1, 2)
+
+    services, _, without, with_prefetch, *_ = _columns("new-users")
+    for shift, label, shares, colour in (
+        (-0.2, "without prefetch", without, OTHER),
+        (0.2, "with prefetch", with_prefetch, OURS),
+    ):
+        places = [place + shift for place in range(len(services))]
+        widths = [float(share.rstrip("%")) for share in shares]
+        hits.bar_label(hits.barh(places, widths, 0.4, color=colour, label=label), shares, padding=3)
+    hits.set_yticks(range(len(services)), services)
+    hits.set(title="Reads that hit, for new users", xlim=(0, 100), xlabel="% of reads")
+    hits.legend(frameon=False, loc="lower right")
+
+    names, waited, _, wrong = _columns("waiting")
+    seconds = [float(text.removesuffix(" s")) for text in waited]
+    bars = waits.barh(names, seconds, 0.6, color=[OTHER] * (len(names) - 1) + [OURS])
+    labels = [
+        f"{1 - time / seconds[0]:.0%} saved, {count} wrong" * (time != seconds[0])
+        for time, count in zip(seconds, wrong, strict=True)
+    ]
+    waits.bar_label(bars, labels, padding=3)
+    waits.set(title="Waiting for tools that take 100 ms", xlabel="seconds, retail agents")
+
+    for axes in hits, waits:
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PAGE.with_suffix(".png"), dpi=90)

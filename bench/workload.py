@@ -1,5 +1,6 @@
 """The results and settings that every contender gets."""
 
+from datetime import date
 from typing import Any
 
 LOOPS = ("asyncio", "trio")
@@ -26,3 +27,11 @@ def many_fields(query: str) -> dict[str, Any]:
         for n in range(100, 125)
     ]
     return {"content": [], "structuredContent": {"query": query, "hits": records}, "isError": False}
+
+
+def dated(query: str) -> dict[str, Any]:
+    """The same, with a date in each record, which JSON has no type for."""
+    result = many_fields(query)
+    for record in result["structuredContent"]["hits"]:
+        record["added"] = date(2026, 1, 1 + record["id"] % 28)
+    return result

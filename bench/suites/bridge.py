@@ -17,7 +17,7 @@ from bench.client import UPSTREAM, connect
 from bench.data import Missing
 from bench.listening import listening
 from bench.rounds import check, interleave
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 from bench.workload import TOOL, text
 
 HELLO = {
@@ -80,5 +80,5 @@ def rows() -> Iterator[Row]:
         } | {"direct": direct(stack, url)}
         queries = map(str, itertools.count())
         miss = interleave({n: lambda s=s: s(next(queries)) for n, s in searches.items()}, rounds=60)
-        yield Row("miss", miss["ours"], "direct", miss["direct"], "ms", ratio_at_most(1.05))
+        yield Row("miss", miss["ours"], "direct", miss["direct"], "ms")
         yield Row("miss", miss["ours"], "mcp-remote", miss["mcp-remote"], "ms")

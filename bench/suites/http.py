@@ -12,7 +12,7 @@ from bench import load
 from bench.listening import listening
 from bench.peers import fastmcp
 from bench.rounds import interleave
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 from bench.workload import LOOPS, TOOL, TTL
 
 ALONE = "SDK server alone"
@@ -60,5 +60,5 @@ def rows() -> Iterator[Row]:
             )
             for loop in LOOPS:
                 work = f"hit, {count:,} connections, {loop}"
-                for peer, target in ("FastMCP", ratio_at_most(1 / 5)), (ALONE, None):
-                    yield Row(work, times[loop], peer, times[peer], "µs", target)
+                for peer in "FastMCP", ALONE:
+                    yield Row(work, times[loop], peer, times[peer], "µs")

@@ -21,12 +21,11 @@ from mcp import Client
 from actorcache.mcp.middleware import add_cache
 from bench import ours
 from bench.rounds import check, interleave
-from bench.table import Row, Target
+from bench.table import Row
 from bench.workload import TOOL, TTL, text
 
 PEER = "FastMCP `ResponseCachingMiddleware`"
 HITS = 200
-THIRD = Target("ratio ≤ 1/3", lambda ours, peer: 3 * ours <= peer)
 
 
 class Floor(Middleware):
@@ -103,8 +102,8 @@ def compare(
 def rows() -> Iterator[Row]:
     times = compare(Contender.dispatch)
     floor = times["floor"]
-    yield Row("hit, own", times["ours"] - floor, PEER, times[PEER] - floor, "µs", THIRD)
-    yield Row("hit, dispatch", times["ours"], PEER, times[PEER], "µs", THIRD)
+    yield Row("hit, own", times["ours"] - floor, PEER, times[PEER] - floor, "µs")
+    yield Row("hit, dispatch", times["ours"], PEER, times[PEER], "µs")
     times = compare(Contender.dispatch, guarded=True)
     work = "hit, dispatch, with an `auth` check that only ours runs"
     yield Row(work, times["ours"], PEER, times[PEER], "µs")

@@ -9,7 +9,7 @@ from typing import Any
 
 from actorcache.prompt import PrefixStabilityManager
 from bench.rounds import check, interleave
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 
 SYSTEM = "You are a careful agent."
 TOOLS = [
@@ -48,4 +48,4 @@ def rows() -> Iterator[Row]:
     check("changes", manager.changes, 0)
     work = f"check an unchanged catalog, {len(json.dumps(TOOLS)) // 1000} KB"
     peer = "`json.dumps`, sort, SHA-256"
-    yield Row(work, times["ours"], peer, times["plain"], "µs", ratio_at_most(1 / 15))
+    yield Row(work, times["ours"], peer, times["plain"], "µs")

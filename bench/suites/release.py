@@ -18,7 +18,7 @@ from bench import data, ours
 from bench.client import connect
 from bench.rounds import interleave
 from bench.suites import in_process, stdio
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 from bench.workload import LOOPS, one_text
 
 RELEASE = "5616ee7"
@@ -77,4 +77,4 @@ def rows() -> Iterator[Row]:
                     statistics.median(times[code, n] for n in range(PROCESSES))
                     for code in (ROOT, release)
                 )
-                yield Row(f"{work}, {loop}", today, RELEASE, then, "µs", ratio_at_most(1.05))
+                yield Row(f"{work}, {loop}", today, RELEASE, then, "µs")

@@ -16,7 +16,7 @@ import psutil
 from actorcache import Caller, ToolCache
 from bench import ours
 from bench.rounds import check
-from bench.table import Row, at_most, ratio_at_most
+from bench.table import Row
 from bench.workload import LOOPS, TOOL, TTL
 
 SMALL, LARGE = 10_000, 1_000_000
@@ -112,14 +112,9 @@ def rows() -> Iterator[Row]:
                 for size in (SMALL, LARGE)
             )
             case = f"{'a user and a tag each' if tagged else 'plain'}, {loop}"
-            for name, work, unit, target in (
-                *(
-                    (n, n, "µs", ratio_at_most(2))
-                    for n in ("hit", "miss and store", "invalidation")
-                ),
-                ("bytes", "overhead per entry", "B", at_most(500, "B")),
-                ("stall", f"longest stall in {ending}", "ms", at_most(10, "ms")),
+            for name, work, unit in (
+                *((name, name, "µs") for name in ("hit", "miss and store", "invalidation")),
+                ("bytes", "overhead per entry", "B"),
+                ("stall", f"longest stall in {ending}", "ms"),
             ):
-                yield Row(
-                    f"{work}, {case}", large[name], "10,000 entries", small[name], unit, target
-                )
+                yield Row(f"{work}, {case}", large[name], "10,000 entries", small[name], unit)

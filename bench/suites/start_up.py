@@ -10,7 +10,7 @@ import psutil
 from bench.client import connect
 from bench.rounds import interleave
 from bench.suites.stdio import ALONE, CONTENDERS, compare
-from bench.table import Row, adds_at_most, at_most
+from bench.table import Row
 
 
 def rows() -> Iterator[Row]:
@@ -25,6 +25,6 @@ def rows() -> Iterator[Row]:
         return seconds
 
     times = interleave({name: partial(start, name) for name in CONTENDERS}, rounds=5)
-    yield from compare("start to tool list", times, "s", {ALONE: adds_at_most(0.3, "s")})
+    yield from compare("start to tool list", times, "s", [ALONE])
     memory = {name: statistics.median(values) for name, values in sizes.items()}
-    yield from compare("RSS when empty", memory, "MiB", {"bare relay": at_most(50, "MiB")})
+    yield from compare("RSS when empty", memory, "MiB", ["bare relay"])

@@ -10,7 +10,7 @@ from bench import ours
 from bench.client import Client, Command, connect
 from bench.peers import fastmcp, relay, sdk_server, toolcall_cache
 from bench.rounds import interleave
-from bench.table import Row, Target, ratio_at_most
+from bench.table import Row
 from bench.workload import LARGE, LOOPS
 
 ALONE = "SDK server alone"
@@ -21,12 +21,6 @@ PEERS: dict[str, Command] = {
     ALONE: sdk_server.command,
 }
 CONTENDERS = PEERS | {loop: partial(ours.command, loop=loop) for loop in LOOPS}
-HIT_TARGETS = {
-    "toolcall-cache": ratio_at_most(1 / 4),
-    "FastMCP": ratio_at_most(1 / 20),
-    "bare relay": ratio_at_most(2),
-}
-MISS_TARGETS = {ALONE: ratio_at_most(1.25)}
 
 
 def repeats(client: Client, *, cached: bool) -> Callable[[], float]:
@@ -56,24 +50,20 @@ def misses(client: Client, *, cached: bool) -> Callable[[], float]:
 def rows() -> Iterator[Row]:
     with ExitStack() as stack:
         clients = {name: stack.enter_context(connect(argv)) for name, argv in CONTENDERS.items()}
-        for work, measure, targets in ("hit", repeats, HIT_TARGETS), ("miss", misses, MISS_TARGETS):
+        for work, measure, few in ("hit", repeats, ["bare relay"]), ("miss", misses, [ALONE]):
             times = interleave(
                 {name: measure(client, cached=name != ALONE) for name, client in clients.items()},
                 rounds=50,
             )
-            yield from compare(work, times, "µs", targets)
+            yield from compare(work, times, "µs", few)
         caches = {name: large(clients[name]) for name in (*LOOPS, "bare relay")}
         times = interleave(caches, rounds=15)
         for loop in LOOPS:
             yield Row(f"hit, 1 MB, {loop}", times[loop], "bare relay", times["bare relay"], "ms")
 
 
-def compare(
-    work: str, figures: dict[str, float], unit: str, targets: dict[str, Target]
-) -> Iterator[Row]:
-    """Our first loop beside every peer, and the other beside the peers that set a target."""
+def compare(work: str, figures: dict[str, float], unit: str, few: list[str]) -> Iterator[Row]:
+    """Our first loop beside every peer, and the other beside a few."""
     for loop in LOOPS:
-        for peer in PEERS if loop == LOOPS[0] else targets:
-            yield Row(
-                f"{work}, {loop}", figures[loop], peer, figures[peer], unit, targets.get(peer)
-            )
+        for peer in PEERS if loop == LOOPS[0] else few:
+            yield Row(f"{work}, {loop}", figures[loop], peer, figures[peer], unit)

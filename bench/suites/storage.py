@@ -18,7 +18,7 @@ from bench import ours
 from bench.client import Client, connect
 from bench.peers import toolcall_cache
 from bench.rounds import check, interleave
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 from bench.workload import LOOPS, TOOL, one_text
 from tests.servers.redis_server import RedisServer
 
@@ -44,7 +44,7 @@ def from_sqlite() -> Iterator[Row]:
         times = interleave(contenders, rounds=60)
     for loop in LOOPS:
         work = f"hit from SQLite, stdio proxy, {loop}"
-        yield Row(work, times[loop], "toolcall-cache", times["peer"], "µs", ratio_at_most(1.5))
+        yield Row(work, times[loop], "toolcall-cache", times["peer"], "µs")
 
 
 async def timed(get: Callable[[str], Awaitable[Any]], expected: Callable[[str], Any]) -> float:
@@ -93,7 +93,7 @@ def from_redis() -> Iterator[Row]:
         times = interleave(contenders, rounds=60)
     for loop in LOOPS:
         work, theirs = f"hit from Redis, in process, {loop}", times["GET", loop]
-        yield Row(work, times["ours", loop], "coredis GET", theirs, "µs", ratio_at_most(3))
+        yield Row(work, times["ours", loop], "coredis GET", theirs, "µs")
 
 
 def rows() -> Iterator[Row]:

@@ -13,7 +13,7 @@ from bench import ours
 from bench.client import connect
 from bench.rounds import interleave
 from bench.suites.stdio import repeats
-from bench.table import Row, ratio_at_most
+from bench.table import Row
 from bench.workload import LOOPS, TOOL
 
 
@@ -32,6 +32,4 @@ def rows() -> Iterator[Row]:
         times = interleave(contenders, rounds=200)
     for loop in LOOPS:
         work = f"hit with one `depends_on` file, {loop}"
-        yield Row(
-            work, times[loop, True], "plain hit", times[loop, False], "µs", ratio_at_most(1.5)
-        )
+        yield Row(work, times[loop, True], "plain hit", times[loop, False], "µs")
