@@ -55,6 +55,15 @@ async def test_revisions_capabilities_and_users_in_meta_are_kept_apart(site):
     assert site.runs["read"] == 6
 
 
+@pytest.mark.parametrize("person", [{"user": "ann"}, {"tenant": "acme"}])
+async def test_erase_finds_a_person_who_is_named_in_meta(site, person):
+    ann, bob = {"user": "ann", "openai/organization": "acme"}, {"user": "bob"}
+    async with site.cached().client() as client:
+        await text(client, "read", meta=ann), await text(client, "read", meta=bob)
+        assert await site.cache.erase(**person) == 1
+        assert [await text(client, "read", meta=who) for who in (ann, bob)] == ["read 3", "read 2"]
+
+
 async def test_equal_reads_at_one_time_run_the_tool_once(site):
     site.during = lambda session: anyio.wait_all_tasks_blocked()
     async with site.cached().client() as client, anyio.create_task_group() as tasks:

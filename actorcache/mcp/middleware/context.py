@@ -26,7 +26,8 @@ def origin_of(ctx: Context | None, callers: Callers, more: Any) -> Origin:
     capabilities = ctx.session.client_capabilities
     declared = capabilities and capabilities.model_dump_json(exclude_none=True)
     meta, request = meta_of(ctx), ctx.request
-    who: list[Any] = [callers.of_meta(meta).credentials] if meta else [b""]
+    named = callers.of_meta(meta)
+    who: list[Any] = [named.credentials]
     user = path = headers = None
     if request is not None:
         path, headers = request.scope["path"], request.headers
@@ -40,6 +41,7 @@ def origin_of(ctx: Context | None, callers: Callers, more: Any) -> Origin:
         credentials=sha256(encode((who,))).digest() if any(who) else b"",
         variant=encode((ctx.protocol_version, declared, path, more)),
         headers=headers,
+        tags=named.tags,
     )
 
 
