@@ -12,7 +12,7 @@ import pytest
 from bench.listening import listening
 from bench.soak.checker import Checker
 from bench.soak.clients import Http, Stdio
-from bench.soak.server import CONFIG, READS, SHARED, WRITES
+from bench.soak.server import CONFIG, SHARED, WRITES
 from bench.soak.traffic import PATIENCE, drive
 from tests.stdio.client import ACTORCACHE
 
@@ -22,7 +22,10 @@ ENOUGH = 30  # So many hits must come from a row that another user wrote last.
 SOUND = CONFIG | {"key_fields": {"ignore_fields": ["user_and_key"]}}
 # With a tag for each user and key, a write drops only its writer's entries.
 TAGS_PER_USER = SOUND | {
-    "cacheable_tools": [{"name": name, "tags": ["row:{user_and_key}"]} for name in READS],
+    "cacheable_tools": [
+        rule | {"tags": ["row:{user_and_key}"], "prefetch": []}
+        for rule in CONFIG["cacheable_tools"]
+    ],
     "writing_tools": [{"name": name, "invalidates": ["row:{user_and_key}"]} for name in WRITES],
 }
 
@@ -52,7 +55,9 @@ def transport(request):
 
 
 def has_many_hits(checker):
-    return checker.counts["hits on others' writes"] >= ENOUGH
+    counts = checker.counts
+    others = counts["hits on files"], counts["hits on prefetches"]
+    return counts["hits on others' writes"] >= ENOUGH and all(others)
 
 
 async def soak(transport, config, folder, enough):
@@ -80,7 +85,7 @@ async def soak(transport, config, folder, enough):
             else:
                 client = Stdio(process, checker.counts)
             await client.start()
-            await drive(Signing(client), checker, RATE, lambda: enough(checker))
+            await drive(Signing(client), checker, folder, RATE, lambda: enough(checker))
             await client.stop()
             assert await process.wait() == 0, log.read_text()
     return checker
@@ -113,6 +118,13 @@ async def test_a_write_that_leaves_another_users_entry_stale_is_reported(transpo
         writer, key, reader = stale.groups()
         assert key in SHARED
         assert writer != reader
+
+
+async def test_an_edit_that_a_rule_without_a_validator_misses_is_reported(tmp_path):
+    blind = SOUND | {"cacheable_tools": ["read_file"], "writing_tools": []}
+    blind |= {"unlisted_tools": "ignore"}
+    checker = await soak("stdio", blind, tmp_path, lambda checker: checker.faults)
+    assert "from before an editor's version" in checker.faults[0]
 
 
 def send(checker, user, tool, key):

@@ -28,7 +28,8 @@ SERVER = [sys.executable, "-m", "bench.soak.server"]
 RATES = {"stdio": 120, "HTTP": 50}  # Calls a second.
 SAMPLES = 300
 COUNTED = (
-    *("reads", "hits", "hits on others' writes", "writes", "failures"),
+    *("reads", "hits", "hits on others' writes", "hits on files", "hits on prefetches"),
+    *("writes", "edits outside", "failures"),
     *("cancellations", "disconnects", "users", "wrong"),
 )
 # By how much the level of the last third may exceed that of the middle one.
@@ -43,6 +44,7 @@ class Soak:
     def __init__(self, transport: str, loop: str, folder: Path, url: str | None) -> None:
         self.name = f"{transport}, {loop}"
         self._rate, self._url = RATES[transport], url
+        self._files = Path(tempfile.mkdtemp(dir=folder))
         self._log = folder / f"{transport}-{loop}.log"
         self._options = ["--config", str(folder / "config.json"), "--loop", loop]
         self._options += ["--url", url, "--listen", "127.0.0.1:0"] if url else ["--", *SERVER]
@@ -67,7 +69,9 @@ class Soak:
             async with asyncio.TaskGroup() as tasks:
                 watcher = tasks.create_task(self._watch(process.pid, seconds / SAMPLES))
                 end = time.monotonic() + seconds
-                await drive(client, self._checker, self._rate, lambda: time.monotonic() >= end)
+                await drive(
+                    client, self._checker, self._files, self._rate, lambda: time.monotonic() >= end
+                )
                 watcher.cancel()
             async with asyncio.timeout(PATIENCE):
                 await client.stop()

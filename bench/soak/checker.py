@@ -15,6 +15,11 @@ class Checker:
         # The newest version of each row that a writer has been told of, and who that was.
         self._written: dict[Row, tuple[int, str]] = {}
 
+    def edited(self, path: str, version: int) -> None:
+        """Call this once a file has been changed behind the cache's back."""
+        self.counts["edits outside"] += 1
+        self._written[row_of("", path)] = version, "an editor"
+
     def expect(self, id: int, user: str, tool: str, key: str) -> Callable[[dict[str, Any]], None]:
         """Call this just before a request is sent, and its result with the reply, if one comes."""
         place, sent = row_of(user, key), time.monotonic()
@@ -40,7 +45,10 @@ class Checker:
                 self._written[place] = max(self._written.get(place, written), written)
             elif row["answered"] < sent:
                 self.counts["hits"] += 1
-                self.counts["hits on others' writes"] += writer != user
+                kind = "hits on files" if tool == "read_file" else "hits on others' writes"
+                self.counts[kind] += writer != user
+                # The clients number their requests, and the proxy names its own.
+                self.counts["hits on prefetches"] += isinstance(row["request"], str)
             if fault:
                 self.counts["wrong"] += 1
                 self.faults.append(

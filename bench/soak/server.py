@@ -8,12 +8,13 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from bench.soak import framing
 
 TICKET_TIMEOUT = 0.5
-READS = ("get", "find")
+READS = ("get", "find", "read_file")
 WRITES = ("put", "put_by_ref", "put_unlisted")
 SHARED = ("shared-0", "shared-1", "shared-2")
 CONFIG = {
@@ -22,7 +23,12 @@ CONFIG = {
     "ticket_timeout": TICKET_TIMEOUT,
     "cacheable_tools": [
         {"name": "get", "tags": ["row:{key}"]},
-        {"name": "find", "tags": ["row:{result.key}"]},
+        {
+            "name": "find",
+            "tags": ["row:{result.key}"],
+            "prefetch": [{"tool": "get", "arguments": {"key": "{result.key}"}}],
+        },
+        {"name": "read_file", "tags": ["file:{key}"], "depends_on": ["{key}"]},
     ],
     "writing_tools": [
         {"name": "put", "invalidates": ["row:{key}"]},
@@ -38,8 +44,8 @@ sessions = itertools.count()
 
 
 def row_of(user: str, key: str) -> Row:
-    """A shared key names the same row for everybody. Any other names one of the user's own."""
-    return None if key in SHARED else user, key
+    """A shared key or a path names the same row for everybody. Any other is the user's own."""
+    return None if key in SHARED or key.startswith("/") else user, key
 
 
 async def _work() -> None:
@@ -61,6 +67,8 @@ async def answer(request: dict[str, Any], user: str) -> dict[str, Any]:
     await _work()
     if tool in WRITES:
         versions[row_of(user, key)] += 1
+    elif tool == "read_file":
+        versions[row_of(user, key)] = int(Path(key).read_text())  # noqa: ASYNC240
     row = {"user": user, "tool": tool, "key": key, "version": versions[row_of(user, key)]}
     await _work()
     row |= {"request": request["id"], "answered": time.monotonic()}
