@@ -91,7 +91,13 @@ class Decorators:
     @overload
     def cached(self, /, **options: Unpack[ReadOptions]) -> Callable[[F], F]: ...
     def cached(self, function: Any = None, /, **options: Unpack[ReadOptions]) -> Any:
-        """Cache a function. Options override the config's rule for a tool of its name."""
+        """Cache a function's results, by its arguments. It may be plain or async.
+
+        The commonest options are `ttl` (seconds, or a text such as "5m"), `tags` (by which writes
+        drop an entry, such as "order:{id}"), `caller` (a function that says which user is calling)
+        and `ignore` (arguments that are no part of the key). An option overrides what the config
+        says of a tool with the function's name.
+        """
         if function is None:
             return partial(self.cached, **options)
         return self._declare(function, options, read=True)
@@ -99,7 +105,11 @@ class Decorators:
     def writes(
         self, *, invalidates: Iterable[str] | None = None, name: str | None = None
     ) -> Callable[[F], F]:
-        """Declare a function a write. With no tags here or in the config, it drops everything."""
+        """Declare that a function changes what cached functions return. It always runs.
+
+        When it ends, the entries with the tags in `invalidates` are dropped. If neither this nor
+        the config gives any tags, all entries are.
+        """
         options = ReadOptions(invalidates=invalidates, name=name)
         return lambda function: self._declare(function, options, read=False)
 

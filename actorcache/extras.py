@@ -15,5 +15,5 @@ def needs(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f"this needs actorcache's '{extra}' extra ({error.name} is missing): "
-            f"in a clone, pip install '.[{extra}]'"
+            f"pip install '.[{extra}]' in a clone, or 'actorcache[{extra}] @ git+URL'"
         ) from error

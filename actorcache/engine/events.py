@@ -1,6 +1,6 @@
 """The one event of each call. Logs, `--observe`, `--auto`, prefetch and users listen to it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -11,6 +11,8 @@ from actorcache.engine.endings import Answered, Ending
 from actorcache.log import log
 from actorcache.rules import results
 
+Outcome: TypeAlias = Literal["hit", "joined", "miss", "bypass", "refresh", "prefetch"]
+
 
 class CallEvent(Struct, frozen=True):
     """A hit has its event at once, and any other call at its first ending.
@@ -20,7 +22,7 @@ class CallEvent(Struct, frozen=True):
 
     call: Call
     key: bytes  # Empty for a bypass.
-    outcome: Literal["hit", "joined", "miss", "bypass", "refresh", "prefetch"]
+    outcome: Outcome
     reason: str = ""  # Why it bypassed, or why its result was not stored.
     age: float | None = None  # Of the entry that answered it, in seconds.
     duration: float = 0.0
@@ -33,7 +35,7 @@ class Event(Struct, frozen=True):
     """What a listener is told of one call. It has neither the arguments nor the result."""
 
     tool: str
-    outcome: Literal["hit", "joined", "miss", "bypass", "refresh", "prefetch"]
+    outcome: Outcome
     reason: str  # Why it missed or bypassed.
     invalidated_by: str | None  # The write that ended its entry, if that was in this worker.
     not_stored: str  # Why its result was not kept.

@@ -6,7 +6,6 @@ function runs it with `block`.
 
 from math import inf
 from random import random
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -28,7 +27,7 @@ from actorcache.engine.endings import (
     settle_read,
     settle_write,
 )
-from actorcache.engine.events import CallEvent
+from actorcache.engine.events import CallEvent, Outcome
 from actorcache.engine.lifetime import Engine
 from actorcache.engine.nesting import deferred, parents, pass_up
 from actorcache.engine.validation import files_of
@@ -339,7 +338,7 @@ def _ended(
         reason = message.reason
     elif isinstance(message, m.Store):
         reason = message.call.not_stored or ""
-    ran: Literal["prefetch", "miss"] = "prefetch" if ticket._call.prefetch else "miss"
+    ran: Outcome = "prefetch" if ticket._call.prefetch else "miss"
     return CallEvent(
         ticket._call,
         ticket._plan.key,

@@ -182,7 +182,7 @@ class Remote:
     async def _request(self, request: _Post) -> None:
         """Make a request, and then fail whatever part of it is still due."""
         ending: Ending = Unknown()
-        why, denied = "the server's answer ended too soon", False
+        why, denied = "the server's answer ended too soon, or was too large", False
         with request.scope:
             try:
                 await self._exchange(request)
