@@ -27,7 +27,6 @@ CLOSED = 4096  # Ids of withdrawn intents kept. A worker that is further behind 
 PAGE = 512  # New intents in one reply.
 REPLY_BYTES = 2**20  # Once the records in a reply come to this, further gets are left out.
 OVERHEAD = 200  # Bytes counted for each record, and a third of that for each of its tags.
-REST = 0.02  # Seconds after a sweep in which no worker's sweep frees anything.
 PURGING = "purging"
 PURGING_LASTS = 60.0  # If no slice is freed for so long, revision 1 empties the realm itself.
 

@@ -15,6 +15,7 @@ import pytest
 
 from actorcache.storage.backend import JOURNAL, Change, Get, Put, Request
 from actorcache.storage.sqlite import Sqlite, marks
+from actorcache.storage.sqlite import file as sqlite_file
 from actorcache.storage.sqlite.exchange import UNUSED
 
 from ..servers import missing
@@ -277,6 +278,16 @@ async def fill(connection, realm, life):
     request = Request("w", generation, max_bytes=10_000, puts=[Put("k", ["t"], 0, life, b"data")])
     request.gets = [Get("other", 1, 1)]
     await connection.exchange(realm, request)
+
+
+async def test_the_log_stays_small_though_sqlite_itself_never_begins_it_anew(path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOG_SIZE", 2**20)  # SQLite's own checkpoint is at 4 MB.
+    async with Sqlite(str(path)).connect() as connection:
+        generation = (await connection.exchange("r", Request("w"))).generation
+        for n in range(35):
+            put = Put(f"{n}", ["t"], 0, 60, bytes(100_000))
+            await connection.exchange("r", Request("w", generation, max_bytes=10**7, puts=[put]))
+        assert len(contents(path)[f"{path.name}-wal"]) < 2.5 * 2**20
 
 
 async def test_a_record_ends_on_time_though_the_wall_clock_is_set_back(path, clock):

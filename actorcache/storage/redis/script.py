@@ -14,6 +14,7 @@ from actorcache.storage.formats import FLUSH
 
 PREFIX = "actorcache:v1:"
 SLICE = 400  # Commands that one exchange may spend on freeing: about 40 records.
+REST = 0.02  # Seconds after a sweep in which no worker's sweep frees anything.
 _PARTS = ("meta", "records", "ends", "tags", "journal", "intents", "leases")
 _ADDED_PARTS = ("purges", "opened", "closed")
 _CONSTANTS = {
@@ -23,7 +24,7 @@ _CONSTANTS = {
     "PAGE": backend.PAGE,
     "REPLY_BYTES": backend.REPLY_BYTES,
     "LINGER": backend.LINGER * 1000,
-    "REST": backend.REST * 1000,
+    "REST": REST * 1000,
     "PURGING": backend.PURGING,
     "PURGING_LASTS": backend.PURGING_LASTS * 1000,
     "FLUSH": FLUSH.event,

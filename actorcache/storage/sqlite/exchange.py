@@ -10,7 +10,6 @@ from actorcache.storage.backend import (
     JOURNAL,
     PAGE,
     REPLY_BYTES,
-    REST,
     Found,
     Get,
     Intent,
@@ -21,6 +20,7 @@ from actorcache.storage.backend import (
 from actorcache.storage.sqlite.records import SLICE, Concern, Records
 
 UNUSED = 86_400  # Seconds after which an empty realm goes.
+REST = 0.1  # Seconds from the start of a sweep in which no worker sweeps, so that others can write.
 STEP = 0.05  # A smaller difference between the two clocks is no step.
 
 _STATE = """SELECT lag, booted, swept, id, generation, head,

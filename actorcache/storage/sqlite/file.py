@@ -15,6 +15,8 @@ from actorcache.storage.sqlite.exchange import Clocks, Exchange, MustWrite
 from actorcache.storage.sqlite.marks import Marks
 
 BUSY_TIMEOUT = 0.4
+LOG_SIZE = 16 * 2**20  # What the write-ahead log is cut back to, each time that it begins anew.
+LOG_PATIENCE = 0.06  # Seconds for which a worker waits for the others, to make it begin anew.
 
 
 class File:
@@ -37,6 +39,7 @@ class File:
         )
         self.run, self._closed = self._db.execute, False
         self._marks = Marks(path)
+        self._log, self._log_size = _beside(path, "-wal"), 0
         forking.files.add(self)
         try:
             self._prepare(is_new=not status.st_size)
@@ -73,7 +76,7 @@ class File:
                 if not left:
                     raise
                 time.sleep(BUSY_TIMEOUT / 40)
-        for pragma in "foreign_keys = ON", "journal_size_limit = 16777216", "synchronous = FULL":
+        for pragma in "foreign_keys = ON", f"journal_size_limit = {LOG_SIZE}", "synchronous = FULL":
             self.run(f"PRAGMA {pragma}")
         # On macOS, a plain fsync leaves data in the disk's cache.
         self.run("PRAGMA fullfsync = ON")
@@ -116,7 +119,21 @@ class File:
         self.run("BEGIN IMMEDIATE" if may_write else "BEGIN")
         reply = Exchange(self._db, self._clocks, name, may_write).carry_out(request)
         self.run("COMMIT")
+        if may_write:
+            self._bound_the_log()
         return reply
+
+    def _bound_the_log(self) -> None:
+        """SQLite begins its log anew only in a pause between writes, and busy workers leave none.
+
+        The log would grow by gigabytes, and to cut it back later would stall every worker.
+        """
+        before, self._log_size = self._log_size, os.path.getsize(self._log)
+        # A reader from outside may keep this from working, so it is tried only at each further MiB.
+        if self._log_size > LOG_SIZE and self._log_size >> 20 > before >> 20:
+            self.run(f"PRAGMA busy_timeout = {LOG_PATIENCE * 1000:.0f}")
+            self.run("PRAGMA wal_checkpoint(RESTART)").fetchall()
+            self.run(f"PRAGMA busy_timeout = {BUSY_TIMEOUT * 1000:.0f}")
 
 
 def _beside(path: str, suffix: str) -> str:
