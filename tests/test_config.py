@@ -305,3 +305,9 @@ def test_a_valid_mapping_imports_neither_yaml_nor_difflib():
         "print({'yaml', 'difflib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("location", ["redis:/localhost", "unix:/run/redis.sock"])
+def test_a_url_with_one_slash_is_not_taken_for_a_file(location):
+    with pytest.raises(ConfigError, match="lacks a slash"):
+        Config(storage=location)

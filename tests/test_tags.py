@@ -279,3 +279,21 @@ async def test_a_files_tag_goes_however_its_path_is_typed(make, template, typed,
         await cache.call("set", {"path": typed}, Tool())
     assert not isinstance(await cache.lookup("read", {"path": "/a/README.md"}), Hit)
     assert isinstance(await cache.lookup("read", {"path": "/a/other.md"}), Hit)
+
+
+@pytest.mark.parametrize(
+    ("write", "warning"),
+    [
+        ({"name": "set_usr"}, "writing_tools has 'set_usr'; is that misspelt?"),
+        ({"name": "set_user", "invalidates": ["users:{id}"]}, "'users'; did you mean 'user'?"),
+        ({"name": "set_user", "invalidates": ["user:{id}", "order:*"]}, None),
+        ({"name": "del_user"}, None),
+    ],
+)
+async def test_a_misspelt_write_gets_one_warning(make, capfd, write, warning):
+    reads = [{"name": "get_user", "tags": ["user:{id}"]}]
+    cache = await make(cacheable_tools=reads, writing_tools=[write])
+    for hint in None, False:
+        await cache.call("set_user", {"id": 1}, Tool(), read_only_hint=hint)
+    said = capfd.readouterr().err.splitlines()
+    assert [warning in line for line in said] == ([True] if warning else [])

@@ -35,7 +35,7 @@ def wrap(
     from actorcache.clients import entries, places
 
     if file is None:
-        return _list()
+        return _list("wrap")
     program, given = _program(), _options(context)
 
     def change(document: "Document", address: "Address") -> "list[Edit] | str":
@@ -61,7 +61,7 @@ def unwrap(file: File = None, names: Names = None, dry_run: DryRun = False) -> N
         return entries.unwrap(document, address)
 
     if file is None:
-        return _list()
+        return _list("unwrap")
     _change(file, names or [], change, dry_run)
 
 
@@ -133,7 +133,7 @@ def _read(file: Path) -> "Document":
         raise ValueError("it is nested too deeply") from None
 
 
-def _list() -> None:
+def _list(command: str) -> None:
     from actorcache.clients import entries, places
 
     def described(name: str, entry: dict[str, Any]) -> str:
@@ -148,7 +148,8 @@ def _list() -> None:
         except ValueError as error:
             said = f"can't be read: {error}"
         print(printable(f"{client}: {file}"), printable(f"  {said or 'no servers'}"), sep="\n")
-    say("to change one: actorcache wrap FILE" if found else "found no client's config; name a file")
+    hint = f"to change one: actorcache {command} FILE"
+    say(hint if found else "found no client's config; name a file")
 
 
 def _program() -> str:

@@ -20,6 +20,8 @@ def check_storage(location: str) -> None:
         raise ValueError(f"{show(scheme)} is no storage; give a file's path, or one of {choices}")
     if is_url:
         _check_url(scheme, rest)
+    elif (scheme := location.partition(":/")[0]) in _SCHEMES and scheme != location:
+        raise ValueError(f"the URL lacks a slash; begin it with {scheme}://")
     elif "\0" in location or location == ":memory:":
         raise ValueError(f"{show(location)} is no file's path; for memory only, leave it out")
 

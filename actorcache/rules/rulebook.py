@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from actorcache.config import Config, ReadConfig, WriteConfig
 from actorcache.config.templates import is_glob
+from actorcache.log import log
+from actorcache.rules import typos
 from actorcache.rules.keys import InCode
 from actorcache.rules.profile import Known, Profile
 from actorcache.rules.rule import Rule
@@ -30,6 +32,7 @@ class Rules(dict[Any, Rule]):
         """`profile` is the server's. With `auto`, tools that it does not cover get guards."""
         self.config, self.profile, self.auto = config, profile, auto
         self.generation = generation  # It rises whenever the config is replaced.
+        self._warned: set[str] = set()
         self.profile_name = profile.name if profile else ""
         self.has_forecasts = any(read.prefetch for read in config.cacheable_tools)
         # A profile's writes spare its own reads, but know nothing of those that the user adds.
@@ -107,6 +110,7 @@ class Rules(dict[Any, Rule]):
             known = known if self.profile and self.profile.is_here else None
             return rule(read, write or self._unlisted(server), self._excluded(names), known=known)
         if write is not None:
+            self._warn(tool, typos.in_tags(write, config))
             return rule(None, write)
         if (hint and config.read_only) or (self.auto and known and hint is None):
             return self._read_only(rule, known, self._excluded(names))
@@ -114,7 +118,14 @@ class Rules(dict[Any, Rule]):
             return rule(None, WriteConfig(name=tool, invalidates=self._writes[tool]))
         if hint:
             return rule(None, None, "not chosen")
-        return rule(None, self._unlisted(server), "unlisted")
+        if (write := self._unlisted(server)) is None:
+            self._warn(tool, typos.in_name(tool, config))
+        return rule(None, write, "unlisted")
+
+    def _warn(self, tool: str, warnings: Iterable[str]) -> None:
+        for warning in sorted({*warnings} - self._warned):
+            self._warned.add(warning)
+            log("warning", warning, tool=tool)
 
     def _read_only(self, rule: "partial[Rule]", known: Known | None, bypass: str) -> Rule:
         """A read that no rule of the user's names. A TTL that the user has given still stands."""

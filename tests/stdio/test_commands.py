@@ -1,7 +1,9 @@
 """`actorcache call`, `actorcache check`, and what a wrong command line gets."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -34,6 +36,15 @@ def test_call_shows_a_miss_then_hits_on_the_real_git_server(loop, tmp_path):
     assert done.returncode == 0
     assert outcomes(done) == [("1", "miss"), ("2", "hit"), ("3", "hit")]
     assert done.stdout.count("Add notes") == 1
+
+
+def test_call_ends_quietly_when_nobody_reads_its_output(loop):
+    source, sink = os.pipe()
+    os.close(source)
+    command = [*ACTORCACHE, "call", "read", "--loop", loop, "--", *map(str, scripted())]
+    done = subprocess.run(command, stdout=sink, stderr=subprocess.PIPE, text=True, timeout=60)
+    os.close(sink)
+    assert "Traceback" not in done.stderr
 
 
 def test_call_runs_a_write_every_time(loop, tmp_path):
