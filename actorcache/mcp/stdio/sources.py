@@ -4,6 +4,9 @@ import asyncio
 import os
 import stat
 import sys
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
 
 import anyio
 from anyio import to_thread
@@ -52,14 +55,34 @@ class _InThread(Source):
         return await to_thread.run_sync(self._take, abandon_on_cancel=True)
 
 
+class _Prompt(asyncio.Future[None]):
+    """A future that can resume the one task which awaits it without a further turn of the loop."""
+
+    def add_done_callback(
+        self, callback: Callable[[Any], object], /, *, context: Context | None = None
+    ) -> None:
+        self._waker = callback, context or Context()
+        super().add_done_callback(callback, context=context)  # A cancel goes the usual way.
+
+    def resume(self) -> None:
+        """Only a callback of the loop may call this, since no other task may be running."""
+        callback, context = self._waker
+        self.remove_done_callback(callback)
+        self.set_result(None)
+        context.run(callback, self)
+
+
 class _OnAsyncio(Source):
-    """It stays registered with the loop between reads. To register anew costs a fifth of a hit."""
+    """anyio's way registers anew for each read, and takes a second turn of the loop to resume.
+
+    Each of those would add a tenth to the time of a hit.
+    """
 
     def __init__(self, fd: int, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(fd)
         self._loop = loop
         self._is_registered = False
-        self._waiter: asyncio.Future[None] | None = None
+        self._waiter: _Prompt | None = None
         self._chunk: bytes | None = None  # It is kept here, so that a cancel can't lose it.
 
     async def read(self) -> bytes | None:
@@ -67,7 +90,7 @@ class _OnAsyncio(Source):
             if not self._is_registered:
                 self._loop.add_reader(self._fd, self._on_readable)
                 self._is_registered = True
-            self._waiter = self._loop.create_future()
+            self._waiter = _Prompt(loop=self._loop)
             await self._waiter
         chunk, self._chunk = self._chunk, None
         return chunk
@@ -83,4 +106,4 @@ class _OnAsyncio(Source):
             self.close()  # The reader is busy, and the loop would otherwise spin.
         else:
             self._chunk = self._take()
-            self._waiter.set_result(None)
+            self._waiter.resume()
