@@ -4,23 +4,20 @@ from collections.abc import Iterable
 from types import TracebackType
 
 from actorcache.actors.signals import block
-from actorcache.core.drops import EVERYTHING
 from actorcache.engine.call import Call, Ticket
 from actorcache.engine.endings import Answered, ending_of
 from actorcache.engine.lifetime import Engine
 from actorcache.engine.nesting import parents
 from actorcache.engine.path import begin, finish, settle
 from actorcache.rules.rule import Rule
-from actorcache.rules.tags import named
+from actorcache.rules.selection import select
 
 
 class Writing:
     """For `with` or `async with`, once. The writes that are made inside it end when it does."""
 
     def __init__(self, engine: Engine, name: str, tags: Iterable[str] | None) -> None:
-        self._drop = (
-            EVERYTHING if tags is None else named([tags] if isinstance(tags, str) else tags)
-        )
+        self._drop = select(tags=tags)
         self._engine, self._name = engine, name
         self._ticket: Ticket | None = None
 
