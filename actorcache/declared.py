@@ -167,7 +167,7 @@ class Declared:
         return await complete(self._engine, await begin(self._engine, call), lambda: result)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], who: Any = None) -> Call:
-        """`who` is what `caller` has said of this call, if it has been asked already."""
+        """`who` is what `caller` has said or raised, if it has been asked already."""
         if self._engine.rules is not self._rules:
             self._resolve()
         rule, arguments = self.rule, self._bind(*args, **kwargs)
@@ -271,6 +271,8 @@ class Declared:
         except KeyError as error:
             self.rule.warn(f"not cached: {HIDDEN}", field=error.args[0])
             return "hidden argument"
+        if isinstance(who, Exception):
+            raise who
         if who is None and (who := ask()) is None:
             return Origin(variant=variant, tags=tags)
         if not hasattr(who, "tenant"):

@@ -1,6 +1,8 @@
 """A decorated function's quick key is the key of the long way, or none."""
 
+from contextlib import nullcontext
 from enum import StrEnum
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -34,13 +36,12 @@ def test_both_ways_give_one_key(function, first, second, who, options):
     options = {} if function is underscored else options
     _alive = cache.cached(function, **{"caller": lambda who: who, "ignore": ["who"], **options})
     declared = next(iter(cache._declared[function.__name__]))
-    try:
-        quick, _ = declared._shortcut(first, second, who=who)
-    except (UnicodeEncodeError, OverflowError):
+    quick, _ = declared._shortcut(first, second, who=who)
+    if quick:
+        assert quick == declared._call((first, second), {"who": who}).key
+    else:
         parts = [first, second, who and who.user, who and who.tenant]
         assert "\ud800" in parts or 2**70 in parts
-    else:
-        assert quick == declared._call((first, second), {"who": who}).key != b""
 
 
 async def test_a_caller_is_asked_once_for_each_call_and_no_user_gets_anothers_answer(make):
@@ -54,3 +55,17 @@ async def test_a_caller_is_asked_once_for_each_call_and_no_user_gets_anothers_an
     assert [await greet(user) for user in users] == [f"hello, {user}" for user in users]
     assert asked == users
     assert (await cache.snapshot()).hits == 2
+
+
+@pytest.mark.parametrize("says", [None, Caller("\ud800"), PermissionError("no")], ids=ascii)
+async def test_a_caller_is_asked_once_whatever_it_says(make, says):
+    cache, caller = await make(), Mock(side_effect=[says] * 2)
+
+    @cache.cached(caller=lambda: caller())
+    async def read():
+        return 1
+
+    for _ in range(2):
+        with pytest.raises(PermissionError) if isinstance(says, Exception) else nullcontext():
+            await read()
+    assert caller.call_count == 2

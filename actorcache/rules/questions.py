@@ -32,7 +32,7 @@ class Question:
                 fix = suggest(p.name, theirs)
                 raise TypeError(f"{option}= names no argument {p.name!r}; {fix}")
         self._wanted, self._theirs = own if optional else needed, theirs.keys()
-        self._needed = {p.name for p in needed}
+        self.needed = {p.name for p in needed}
 
     def about(self, arguments: Mapping[str, Any], own: tuple[Any, ...]) -> Callable[[], Any]:
         """`own` has a method's object. Raises KeyError if this call hides an argument it names."""
@@ -46,7 +46,7 @@ class Question:
             elif p.kind is p.POSITIONAL_ONLY:
                 args.append(known[p.name])
             elif p.kind is not p.VAR_POSITIONAL and (
-                p.name in known or p.name in self._theirs or p.name in self._needed
+                p.name in known or p.name in self._theirs or p.name in self.needed
             ):
                 kwargs[p.name] = known[p.name]
         return lambda: self.asked(*args, **kwargs)
@@ -56,7 +56,7 @@ class Question:
         return ", ".join(
             value(p.name) if p.kind is p.POSITIONAL_ONLY else f"{p.name}={value(p.name)}"
             for p in self._wanted
-            if p.name in self._needed
+            if p.name in self.needed
         )
 
 

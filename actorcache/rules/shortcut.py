@@ -18,28 +18,40 @@ from actorcache.rules.questions import Question
 _SOURCE = """
 def shortcut({parameters}):
     {prelude}
-    if not ({is_simple}) or __len(__key := __encode((__tool, {fields}))) > __longest:
-        __key = __keys.call({arguments}, None)
-    if (__who := {ask}) is None:
-        return __key + __nobody, None
-    if __type(__who) is not __Caller:
-        return b"", __who
-    __user, __tenant = __who.user, __who.tenant
-    if __type(__user) in __ATOMS and __type(__tenant) in __ATOMS and __who.server is None:
-        return __key + __encode(({user}, {tenant}, None, b"", __variant, None)), __who
-    return __key + __keys.caller(__who, __variant), __who
+    try:
+        __who = {ask}
+    except __Exception as __error:
+        return b"", __error
+    try:
+        if not ({is_simple}) or __len(__key := __encode((__tool, {fields}))) > __longest:
+            __key = __keys.call({arguments}, None)
+        if __who is None:
+            return __key + __nobody, __NOBODY
+        if __type(__who) is not __Caller:
+            return b"", __who
+        __user, __tenant = __who.user, __who.tenant
+        if __type(__user) in __ATOMS and __type(__tenant) in __ATOMS and __who.server is None:
+            return __key + __encode(({user}, {tenant}, None, b"", __variant, None)), __who
+        return __key + __keys.caller(__who, __variant), __who
+    except __Exception:
+        return b"", __NOBODY if __who is None else __who
 """
 
 Shortcut = Callable[..., tuple[bytes, Any]]
 
 
 def shortcut(binding: Binding, keys: Keys, caller: Question | None, variant: bytes) -> Shortcut:
-    """It takes what the function takes, and gives the key and what `caller` said.
+    """It takes what the function takes, and gives the key and what `caller` said or raised.
 
-    The key may be empty, and the shortcut may raise. Either means that the long way must be taken.
+    The long way must be taken if the key is empty, or if the shortcut raises. It raises only before
+    it has asked `caller`.
     """
-    if is_opaque := binding.parameters is None or "__" in binding.parameters:
-        parts = {"parameters": "*args, **kwargs", "prelude": "__all = __bind(*args, **kwargs)"}
+    needed = sorted(caller.needed) if caller else []
+    is_opaque = binding.parameters is None or "__" in binding.parameters
+    if is_opaque := is_opaque or not set(needed) <= set(binding.names):
+        checks = [f"__all[{name!r}]" for name in needed]
+        prelude = "; ".join(["__all = __bind(*args, **kwargs)", *checks])
+        parts = {"parameters": "*args, **kwargs", "prelude": prelude}
         parts |= {"arguments": "__all", "is_simple": "False", "fields": "None"}
         value = "__all[{!r}]"
     else:
@@ -55,6 +67,8 @@ def shortcut(binding: Binding, keys: Keys, caller: Question | None, variant: byt
     parts["tenant"] = "__tenant" if keys.by_tenant else "None"
     given = {
         "Caller": Caller,
+        "NOBODY": Caller(),
+        "Exception": Exception,
         "ATOMS": ATOMS,
         "type": type,
         "len": len,

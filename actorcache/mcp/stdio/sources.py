@@ -61,7 +61,7 @@ class _Prompt(asyncio.Future[None]):
     def add_done_callback(
         self, callback: Callable[[Any], object], /, *, context: Context | None = None
     ) -> None:
-        self._waker = callback, context or Context()
+        self._waker = callback, Context() if context is None else context
         super().add_done_callback(callback, context=context)  # A cancel goes the usual way.
 
     def resume(self) -> None:
