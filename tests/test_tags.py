@@ -284,10 +284,13 @@ async def test_a_files_tag_goes_however_its_path_is_typed(make, template, typed,
 @pytest.mark.parametrize(
     ("write", "warning"),
     [
-        ({"name": "set_usr"}, "writing_tools has 'set_usr'; is that misspelt?"),
+        ({"name": "set_usr"}, "writing_tools has 'set_usr'; is it misspelt?"),
         ({"name": "set_user", "invalidates": ["users:{id}"]}, "'users'; did you mean 'user'?"),
         ({"name": "set_user", "invalidates": ["user:{id}", "order:*"]}, None),
+        ({"name": "setUser"}, "writing_tools has 'setUser'"),
+        ({"name": "set_user", "invalidates": ["users", "user:{id}"]}, None),
         ({"name": "del_user"}, None),
+        ({"name": "set_user_role"}, None),
     ],
 )
 async def test_a_misspelt_write_gets_one_warning(make, capfd, write, warning):

@@ -4,27 +4,36 @@ In a library there is no list of all tools or all tags to check a config against
 suspect only if it is very like another.
 """
 
+import re
 from collections.abc import Iterator
 
 from actorcache.config import Config, WriteConfig
 from actorcache.rules.fields import likely_name
 
-_STEM = 3  # `set_user` and `get_user` are alike too, but they differ in their first letters.
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 
 def in_name(tool: str, config: Config) -> Iterator[str]:
     """For a tool that the config does not name, and that therefore drops nothing."""
-    stem = tool[:_STEM].lower()
-    names = tuple(w.name for w in config.writing_tools if w.name.lower().startswith(stem))
-    if len(tool) < 256 and (meant := likely_name(tool, names)):
-        yield f"this tool drops nothing, but writing_tools has {meant!r}; is that misspelt?"
+    for write in config.writing_tools if len(tool) < 256 else ():
+        if _is_like(tool, write.name):
+            yield f"this tool drops nothing, but writing_tools has {write.name!r}; is it misspelt?"
 
 
 def in_tags(write: WriteConfig, config: Config) -> Iterator[str]:
-    carried = tuple(_family(tag) for read in config.cacheable_tools for tag in read.tags)
-    for family in map(_family, write.invalidates or ()):
-        if family not in carried and (meant := likely_name(family, carried)):
+    carried = {_family(tag) for read in config.cacheable_tools for tag in read.tags}
+    dropped = {*map(_family, write.invalidates or ())}
+    for family in dropped - carried - {"tool", "resource"}:
+        if meant := likely_name(family, tuple(sorted(carried - dropped))):
             yield f"no read in the config has the tag family {family!r}; did you mean {meant!r}?"
+
+
+def _is_like(one: str, other: str) -> bool:
+    """The words that both have are left out, or `get_user` would be like `set_user`."""
+    ours, theirs = ([word.lower() for word in _WORD.findall(name)] for name in (one, other))
+    rest = "".join(word for word in ours if word not in theirs)
+    their_rest = "".join(word for word in theirs if word not in ours)
+    return bool(ours) and (rest == their_rest or bool(likely_name(rest, (their_rest,))))
 
 
 def _family(tag: str) -> str:
