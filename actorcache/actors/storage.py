@@ -139,7 +139,9 @@ class StorageActor:
         self._reads.accept(box, self._current_rules().config.max_bytes, self._clock())
         self._replies |= dict.fromkeys(box.replies)
         if self._reads.skipped:
-            self._warn("answers come faster than the storage takes them, so some are not shared")
+            self._warn(
+                "the storage is too slow for so many or such large answers; some are not shared"
+            )
         was_behind = self._behind
         if not self.is_up:
             self._let_go()

@@ -53,6 +53,7 @@ class Reads:
         self._bytes = 0
         self.skipped = 0  # Answers for which the queue had no room, or the link no time.
         self._largest_sent = 0  # In the exchange that is under way.
+        self._was_too_large = False  # The last large one that was sent.
         self._shunned = 0, -inf  # Answers from this size on, until this time.
         self._leases: dict[Progress, str] = {}
         self._holders: Counter[str] = Counter()
@@ -98,9 +99,14 @@ class Reads:
         return not self._answers or self._bytes + size <= min(MAX_QUEUED, max_bytes / 2)
 
     def timed_out(self, now: float) -> None:
-        """On a slow link, each large answer would otherwise bring an outage of its own."""
+        """On a slow link, each large answer would otherwise bring an outage of its own.
+
+        Once may be chance, so it takes two in a row.
+        """
         if self._largest_sent >= LARGE:
-            self._shunned = self._largest_sent // 2, now + SHUN_LARGE
+            if self._was_too_large:
+                self._shunned = self._largest_sent // 2, now + SHUN_LARGE
+            self._was_too_large = True
         self._largest_sent = 0
 
     def pulse(self, now: float) -> None:
@@ -138,6 +144,7 @@ class Reads:
 
     def delivered(self, batch: Batch, reply: Reply) -> None:
         """What was refused stays, to be judged again now that the worker has heard more."""
+        self._was_too_large &= self._largest_sent < LARGE
         refused, self._largest_sent = set(reply.refused), 0
         for key, answer in batch.answers.items():
             if key not in refused and self._answers.get(key, ()) is answer:

@@ -100,7 +100,7 @@ async def test_answers_that_wait_for_a_slow_storage_are_bounded_in_bytes(storage
     assert "some are not shared" in capfd.readouterr().err
 
 
-async def test_large_answers_bring_one_outage_to_a_slow_link_and_no_more(storage, monkeypatch):
+async def test_large_answers_bring_two_outages_to_a_slow_link_and_no_more(storage, monkeypatch):
     monkeypatch.setattr(actor, "DEADLINE", 0.5)
     large = Tool("x" * 2 * reads.LARGE)
     async with worker(storage) as cache:
@@ -114,11 +114,11 @@ async def test_large_answers_bring_one_outage_to_a_slow_link_and_no_more(storage
             return await exchange(realm, request)
 
         link(cache).exchange = slow
-        for id in range(3):
+        for id in range(4):
             await cache.call("read", {"id": id}, large)
             await write(cache, "waits for that put")
             await until_caching(cache)
-        assert (len(stalls), (await cache.snapshot()).storage.skipped) == (1, 2)
+        assert (len(stalls), (await cache.snapshot()).storage.skipped) == (2, 2)
 
 
 async def test_writes_in_doubt_are_heard_once_and_hold_only_their_own_tags(storage):
