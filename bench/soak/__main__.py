@@ -151,8 +151,8 @@ def main() -> None:
     parser.add_argument(
         "--seconds",
         type=int,
-        default=600,
-        help="the first third is warm-up, so a short run may report growth (default: 600)",
+        default=900,
+        help="the first third is warm-up, so a short run may report growth (default: 900)",
     )
     seconds = parser.parse_args().seconds
     if seconds < 10:

@@ -7,8 +7,10 @@ import sys
 from typing import Any
 
 from actorcache.cli import main
+from actorcache.core import departures
 from actorcache.core.drops import DropLog
 from actorcache.core.entry import shared_cost, shared_size
+from actorcache.log import log
 from actorcache.mcp import culprits
 from actorcache.mcp.recent import Recent
 from actorcache.mcp.stdio import session
@@ -48,9 +50,11 @@ def _fill_shared_numbers() -> None:
 
 
 if __name__ == "__main__":
+    log("warning", "the first warning loads the logging library, which must not look like a leak")
     _fill_shared_numbers()
     _shrink(Recent, "limit", TABLE_SIZE)
     _shrink(culprits, "MAX_MISSES", TABLE_SIZE)
+    _shrink(departures, "MAX_NOTES", TABLE_SIZE)
     _shrink(session, "MAX_OPEN", TABLE_SIZE)
     _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
     signal.signal(signal.SIGUSR1, _report)
