@@ -90,7 +90,7 @@ async def measure(storage: Storage) -> dict[str, str]:
         return f"{ours * 1e3:.0f} ms, {ours / floor:.2f}×"
 
     return {
-        "another worker's read, and that over no writes; median": compared(50),
-        "the same; 99th percentile": compared(99),
+        "another worker's median read, and its ratio to one with no writes": compared(50),
+        "the same, at the 99th percentile": compared(99),
         "the loader's growth in RSS, over `max_bytes`": f"{growth / MAX_BYTES:.2f}×",
     }

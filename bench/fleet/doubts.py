@@ -59,7 +59,7 @@ async def measure(storage: Storage) -> dict[str, str]:
                 contenders[source, realm] = partial(portal.call, hit_time, cache, ids)
         times = interleave(contenders, rounds=60)
     return {
-        f"another worker's hit from {source}, and that over none in doubt": (
+        f"another worker's hit from {source}, and its ratio to one with none": (
             f"{seconds * 1e6:,.1f} µs, {seconds / times[source, 'none']:.2f}×"
         )
         for (source, realm), seconds in times.items()
