@@ -25,12 +25,18 @@ def _with_descendants(task: Any) -> int:
     return 1 + sum(map(_with_descendants, children))
 
 
-def _report(*_: object) -> None:
+def _report(tasks: int) -> None:
+    os.write(2, b"live tasks: %d, blocks: %d\n" % (tasks, sys.getallocatedblocks()))
+
+
+def _report_soon(*_: object) -> None:
+    """A signal can come while the loop is changing its tasks, so the loop itself counts them."""
     try:
-        count = len(asyncio.all_tasks())
+        asyncio.get_running_loop().call_soon_threadsafe(lambda: _report(len(asyncio.all_tasks())))
     except RuntimeError:
-        count = _with_descendants(sys.modules["trio"].lowlevel.current_root_task())
-    os.write(2, b"live tasks: %d, blocks: %d\n" % (count, sys.getallocatedblocks()))
+        trio = sys.modules["trio"].lowlevel
+        token = trio.current_trio_token()
+        token.run_sync_soon(lambda: _report(_with_descendants(trio.current_root_task())))
 
 
 def _shrink(owner: object, name: str, value: object) -> None:
@@ -57,5 +63,5 @@ if __name__ == "__main__":
     _shrink(departures, "MAX_NOTES", TABLE_SIZE)
     _shrink(session, "MAX_OPEN", TABLE_SIZE)
     _shrink(DropLog.__init__, "__defaults__", (TABLE_SIZE, *DropLog.__init__.__defaults__[1:]))
-    signal.signal(signal.SIGUSR1, _report)
+    signal.signal(signal.SIGUSR1, _report_soon)
     main()
