@@ -32,10 +32,17 @@ COUNTED = (
     *("writes", "edits outside", "failures"),
     *("cancellations", "disconnects", "users", "wrong"),
 )
-# By how much the level of the last third may exceed that of the middle one.
-SLACK = {"RSS, MiB": 0.5, "Python allocations, thousands": 2, "tasks": 4, "descriptors": 4}
+# By how much the level of the last third may exceed that of the middle one. RSS also counts the
+# gaps that malloc leaves, which settle slowly, so the heap in use has the tight limit.
+SLACK = {
+    "RSS, MiB": 2,
+    "C heap in use, MiB": 0.25,
+    "Python allocations, thousands": 2,
+    "tasks": 4,
+    "descriptors": 4,
+}
 LEAST_HITS = 0.05  # As a share of the reads, in each tenth of the run after the first.
-_TASKS = re.compile(r"live tasks: (\d+), blocks: (\d+)\n")
+_TASKS = re.compile(r"live tasks: (\d+), blocks: (\d+), heap: (\d+)\n")
 
 
 class Soak:
@@ -83,9 +90,10 @@ class Soak:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
-        for live, blocks in _TASKS.findall(self._log.read_text()):
+        for live, blocks, heap in _TASKS.findall(self._log.read_text()):
             self._series["tasks"].append(int(live))
             self._series["Python allocations, thousands"].append(int(blocks) / 1000)
+            self._series["C heap in use, MiB"].append(int(heap) / 2**20)
         if not self.faults:
             self._judge()
 

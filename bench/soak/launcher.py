@@ -1,10 +1,12 @@
-"""The command line, with small tables. At each SIGUSR1 it reports its tasks and allocations."""
+"""The command line, with small tables. At each SIGUSR1 it reports its tasks and its memory."""
 
 import asyncio
 import os
 import signal
 import sys
 from typing import Any
+
+import psutil
 
 from actorcache.cli import main
 from actorcache.core import departures
@@ -26,7 +28,9 @@ def _with_descendants(task: Any) -> int:
 
 
 def _report(tasks: int) -> None:
-    os.write(2, b"live tasks: %d, blocks: %d\n" % (tasks, sys.getallocatedblocks()))
+    heap = psutil.heap_info()
+    figures = tasks, sys.getallocatedblocks(), heap.heap_used + heap.mmap_used
+    os.write(2, b"live tasks: %d, blocks: %d, heap: %d\n" % figures)
 
 
 def _report_soon(*_: object) -> None:
